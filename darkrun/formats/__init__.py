@@ -1,0 +1,1 @@
+"""The files that Darknet users hold. Bytes in, plain values out."""

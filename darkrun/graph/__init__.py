@@ -1,0 +1,1 @@
+"""Networks as values: layers, shapes and costs. Nothing here computes or imports NumPy."""

@@ -1,0 +1,34 @@
+"""The built-in models, which live in ``cfg/``."""
+
+import os
+from pathlib import Path
+
+from darkrun.errors import CfgError, PathLike
+from darkrun.formats.files import as_path
+from darkrun.graph.keys import closest
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# The wheel carries the folder inside the package; a checkout has it beside the package.
+FOLDER = _PACKAGE / "cfg" if (_PACKAGE / "cfg").is_dir() else _PACKAGE.parent / "cfg"
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.cfg"))
+
+
+def is_builtin(cfg: PathLike | None) -> bool:
+    return cfg is not None and Path(cfg).parent == FOLDER
+
+
+def find_cfg(model: PathLike) -> PathLike:
+    """The file that ``model`` means: itself if it exists, else the built-in of that name."""
+    path, names = as_path(model, "the model"), builtin_names()
+    if str(model) in names and not os.path.isfile(path):
+        return FOLDER / f"{model}.cfg"
+    if not os.path.exists(path):
+        meant = closest(path.stem, names)
+        if meant or path.suffix != ".cfg":
+            cure = f"the built-in models are {', '.join(names)}"
+            cure = f"check the path, or name the built-in model {meant}" if meant else cure
+            raise CfgError("there is no such cfg file or built-in model", cure, model)
+    return path

@@ -1,0 +1,119 @@
+"""A graph as a table for people, and as JSON."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from darkrun.formats.weights import Header
+from darkrun.graph.layer import Layer
+from darkrun.graph.layers.convolution import Sliding
+
+if TYPE_CHECKING:
+    from darkrun.graph.graph import Graph
+
+_COLUMNS = {
+    "#": ">",
+    "type": "<",
+    "filters": ">",
+    "size/stride": "<",
+    "from": "<",
+    "input": ">",
+    "output": ">",
+    "params": ">",
+    "BFLOPs": ">",
+    "notes": "<",
+}
+
+
+def table(columns: dict[str, str], rows: Sequence[Sequence[object]]) -> str:
+    """Aligned text. ``columns`` maps each heading to ``<`` or ``>``."""
+    cells = [list(columns), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    formats = [
+        f"{{:{align}{width}}}" for align, width in zip(columns.values(), widths, strict=True)
+    ]
+    return "\n".join("  ".join(formats).format(*row).rstrip() for row in cells)
+
+
+def summarize(graph: "Graph") -> str:
+    rows = [_row(index, layer) for index, layer in enumerate(graph.layers)]
+    xnor = sum(getattr(layer, "xnor", False) for layer in graph.layers)
+    lines = [
+        table(_COLUMNS, rows),
+        "",
+        f"input    {graph.input_shape.describe()} (width x height x channels)"
+        + ", letterboxed" * graph.letter_box,
+        f"total    {len(rows)} layers{f' ({xnor} XNOR)' * (xnor > 0)}, "
+        f"{graph.params:,} parameters, {graph.bflops:.3f} BFLOPs",
+        f"weights  {Header().layout.size + 4 * graph.params:,} bytes (4 fewer with the old header)",
+    ]
+    lines += [
+        f"head     layer {index}, [{head.kind}]: {head.grid[1]}x{head.grid[0]} grid, "
+        f"{head.count} boxes a cell, {head.classes} classes"
+        for index, head in graph.heads.items()
+    ]
+    return "\n".join(lines)
+
+
+def _row(index: int, layer: Layer) -> list[object]:
+    plain_input = layer.inputs in ((), (index - 1,)) and layer.kind != "route"
+    return [
+        index,
+        layer.kind,
+        getattr(layer, "filters", getattr(layer, "output", "")),
+        _geometry(layer),
+        "" if plain_input else ",".join(map(str, layer.inputs)),
+        "" if layer.kind == "route" else layer.source.describe(),
+        layer.shape.describe(),
+        f"{layer.params:,}" if layer.params else "",
+        f"{layer.bflops:.3f}" if layer.flops else "",
+        ", ".join(_notes(layer)),
+    ]
+
+
+def _geometry(layer: Layer) -> str:
+    stride = getattr(layer, "stride", None)
+    if isinstance(layer, Sliding):
+        y, x = layer.stride
+        return f"{layer.size}x{layer.size}/{x if x == y else f'{x}x{y}'}"
+    if stride is None:
+        return ""
+    size = getattr(layer, "size", None)
+    return (
+        f"{size}x{size}/{stride}"
+        if size
+        else f"x{stride}"
+        if layer.shrink[0] < 1
+        else f"/{abs(stride)}"
+    )
+
+
+def _notes(layer: Layer) -> list[str]:
+    notes = ["XNOR"] if getattr(layer, "xnor", False) else []
+    if (groups := getattr(layer, "groups", 1)) > 1:
+        picked = getattr(layer, "group_id", None)
+        notes.append(f"{groups} groups" if picked is None else f"group {picked} of {groups}")
+    if (dilation := getattr(layer, "dilation", 1)) > 1:
+        notes.append(f"dilation {dilation}")
+    notes += [flag for flag in ("bin_output", "antialiasing", "reverse") if getattr(layer, flag, 0)]
+    if (activation := getattr(layer, "activation", "linear")) != "linear":
+        notes.append(activation)
+    return notes
+
+
+def as_json(graph: "Graph") -> dict[str, Any]:
+    return {
+        "input": list(graph.input_shape),
+        "layers": [
+            {
+                "index": index,
+                "type": layer.kind,
+                "inputs": list(layer.inputs),
+                "shape": list(layer.shape),
+                "bflops": layer.bflops,
+                "params": layer.params,
+            }
+            for index, layer in enumerate(graph.layers)
+        ],
+        "bflops": graph.bflops,
+        "params": graph.params,
+    }

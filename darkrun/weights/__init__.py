@@ -1,0 +1,1 @@
+"""The numbers of a network: finding, checking, reading, inventing and saving them."""

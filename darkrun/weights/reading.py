@@ -1,0 +1,101 @@
+"""Reading a weights file for a graph, and saying what is wrong with one that does not fit."""
+
+from itertools import accumulate
+
+import numpy as np
+
+from darkrun.errors import PathLike, WeightsError
+from darkrun.formats.weights import WeightsFile, open_weights
+from darkrun.graph.graph import Graph
+from darkrun.graph.layer import Array
+from darkrun.graph.layers.convolution import Connected, Convolutional
+from darkrun.weights.values import (
+    Floats,
+    Weights,
+    initial_values,
+    is_drawn,
+    random_values,
+    require_room,
+    role,
+    stored_arrays,
+)
+
+EPSILON = 1e-5  # Added to the variance in batch normalisation.
+
+
+def read_weights(graph: Graph, source: PathLike | bytes, allow_partial: bool = False) -> Weights:
+    require_room(graph)
+    rng = np.random.default_rng(0)
+    layers, invented = [], set()
+    with open_weights(source) as file:
+        if not allow_partial:
+            _require_size(graph, file)
+        for index, layer in enumerate(graph.layers):
+            arrays, stored = {}, stored_arrays(layer)
+            for array in layer.arrays:
+                values = (
+                    _read(file, array, index) if array in stored else initial_values(array, rng)
+                )
+                if values is None or (array not in stored and is_drawn(array)):
+                    invented.add(index)
+                arrays[array.name] = random_values(array, rng) if values is None else values
+            layers.append(arrays)
+    return Weights(tuple(layers), file.header.seen, frozenset(invented), file.name)
+
+
+def _read(file: WeightsFile, array: Array, index: int) -> Floats | None:
+    """The next array, or None if the file ends first."""
+    values = np.empty(array.size, "<f4")
+    if file.stream.readinto(values.data) < values.nbytes:  # type: ignore[attr-defined]
+        return None
+    least, most = values.min(), values.max()
+    if not np.isfinite([least, most]).all():
+        found = "NaN" if np.isnan(least) else "infinity"
+    elif role(array) == "variance" and least <= -EPSILON:
+        found = "a negative number"
+    elif role(array) == "matrix" and file.header.transposed:
+        return np.ascontiguousarray(values.reshape(array.shape[::-1]).T)
+    else:
+        return values.reshape(array.shape)
+    raise WeightsError(
+        f"layer {index} holds {found} in its {role(array)}",
+        "training diverged, or the file is damaged or for another cfg: use an earlier checkpoint",
+        file.name,
+    )
+
+
+def _require_size(graph: Graph, file: WeightsFile) -> None:
+    start = file.header.layout.size
+    needed = start + 4 * graph.params
+    if file.size == needed:
+        return
+    cause = f"it has {file.size} bytes and the cfg needs {needed}"
+    ends = list(accumulate((4 * layer.params for layer in graph.layers), initial=start))[1:]
+    short = next((index for index, end in enumerate(ends) if end > file.size), None)
+    if short is not None:
+        cause += f", so it ends {'before' if file.size in ends else 'in'} layer {short}"
+    if classes := _fitting_classes(graph, file.size - needed):
+        cause += f"; its size fits classes={classes}, so the two files do not belong together"
+        cure = f"use the cfg that it was trained with, or set classes={classes} and the filters"
+    elif short is None:
+        cause += ", so the two files do not belong together"
+        cure = "use the cfg that it was trained with, or --allow-partial to ignore the surplus"
+    elif file.size in ends:
+        cure = "it may hold only a backbone: give the trained weights, or use --allow-partial"
+    else:
+        cure = "download or copy it again, or use the cfg that it was trained with"
+    raise WeightsError(cause, cure, file.name)
+
+
+def _fitting_classes(graph: Graph, surplus: int) -> int | None:
+    """The number of classes with which the network would need ``surplus`` more bytes."""
+    per_class = 0
+    for output in graph.outputs:
+        last = next((layer for layer in graph.layers[output::-1] if layer.params), None)
+        if not isinstance(last, Convolutional | Connected):
+            return None
+        head = graph.heads.get(output)
+        units = 1 if head is None else head.side**2 if hasattr(head, "side") else head.count
+        per_class += 4 * units * last.params // last.shape.c
+    more, rest = divmod(surplus, per_class)
+    return graph.classes + more if rest == 0 and graph.classes + more > 0 else None

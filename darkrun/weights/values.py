@@ -1,0 +1,105 @@
+"""Weights in memory."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkrun.errors import PathLike, WeightsError
+from darkrun.formats.files import replacing
+from darkrun.formats.weights import Header
+from darkrun.graph.graph import Graph
+from darkrun.graph.layer import Array, Layer
+from darkrun.limits import MEMORY
+
+Floats = NDArray[np.float32]
+Arrays = Mapping[str, Floats]
+
+# What Darknet starts from. It draws the rest at random.
+_INITIAL = {"bias": 0, "scale": 1, "mean": 0, "variance": 0, "factors": 1}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Weights:
+    """Each layer's arrays, by name, as the weights file holds them."""
+
+    layers: tuple[Arrays, ...]
+    seen: int = 0
+    invented: frozenset[int] = frozenset()  # Layers that a file left to chance.
+    path: PathLike | None = None
+
+    def __repr__(self) -> str:
+        return f"<Weights of {len(self.layers)} layers from {self.path or 'memory'}>"
+
+    def require_fit(self, graph: Graph) -> None:
+        cure = "make or load the weights for this graph"
+        if len(self.layers) != len(graph.layers):
+            cause = f"the weights are for {len(self.layers)} layers, not {len(graph.layers)}"
+            raise WeightsError(cause, cure, self.path)
+        for index, (layer, arrays) in enumerate(zip(graph.layers, self.layers, strict=True)):
+            given = {name: values.shape for name, values in arrays.items()}
+            if given != {array.name: array.shape for array in layer.arrays}:
+                raise WeightsError(f"the weights do not fit layer {index}", cure, self.path)
+
+    def save(self, graph: Graph, path: PathLike) -> None:
+        with replacing(path) as draft, draft.open("wb") as file:
+            file.write(Header(seen=self.seen).pack())
+            for layer, arrays in zip(graph.layers, self.layers, strict=True):
+                for array in stored_arrays(layer):
+                    values = arrays[array.name]
+                    file.write(np.ascontiguousarray(values, "<f4").data)
+
+
+def role(array: Array) -> str:
+    """``weights`` for ``Uz.weights``."""
+    return array.name.rpartition(".")[2]
+
+
+def stored_arrays(layer: Layer) -> list[Array]:
+    return [] if layer.dontload else [array for array in layer.arrays if array.stored]
+
+
+def require_room(graph: Graph) -> None:
+    floats = sum(array.size for layer in graph.layers for array in layer.arrays)
+    MEMORY.check(4 * floats, "the weights need", graph.path)
+
+
+def initial_values(array: Array, rng: np.random.Generator) -> Floats:
+    """What Darknet leaves in an array that the file does not store."""
+    if role(array) in _INITIAL:
+        return np.full(array.shape, _INITIAL[role(array)], np.float32)
+    return random_values(array, rng)
+
+
+def is_drawn(array: Array) -> bool:
+    return role(array) not in _INITIAL
+
+
+def random_values(array: Array, rng: np.random.Generator) -> Floats:
+    """Scaled so that signals neither die nor explode through a deep network."""
+    values = rng.random(array.shape, np.float32)
+    values -= 0.5
+    if role(array) in ("weights", "matrix"):
+        values *= math.sqrt(14 * array.shape[0] / array.size)
+    elif role(array) in ("bias", "mean"):
+        values *= 0.3
+    else:
+        values += 1
+    return values
+
+
+def random_weights(graph: Graph, seed: int = 0) -> Weights:
+    """Seeded random weights, for trying or timing a network that has none."""
+    require_room(graph)
+    rng = np.random.default_rng(seed)
+
+    def draw(layer: Layer) -> Arrays:
+        stored = stored_arrays(layer)
+        return {
+            array.name: (random_values if array in stored else initial_values)(array, rng)
+            for array in layer.arrays
+        }
+
+    return Weights(tuple(map(draw, graph.layers)))
