@@ -1,0 +1,35 @@
+"""Backends turn a program into something that runs."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from darkrun.errors import ArgumentError, listed
+from darkrun.program.program import Program, Tensor
+from darkrun.weights.values import Floats
+
+NAMES = ("cpu", "reference", "cuda")
+
+
+class Executable(Protocol):
+    def __call__(self, *inputs: Floats) -> list[Floats]:
+        """Contiguous NCHW batches in, one for each of the program's inputs; new arrays out."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str = "cpu"
+    threads: int | None = None
+    half: bool = False
+
+    def __post_init__(self) -> None:
+        if self.name not in NAMES:
+            raise ArgumentError(f"there is no backend {self.name!r}", f"use {listed(NAMES, 'or')}")
+        if self.half and self.name != "cuda":
+            raise ArgumentError("half precision needs the cuda backend", "add --backend cuda")
+
+    def compile(self, program: Program, results: Sequence[Tensor]) -> Executable:
+        module = importlib.import_module(f"darkrun.backends.{self.name}")
+        executable: Executable = module.build(program, results, self)
+        return executable

@@ -1,0 +1,1 @@
+"""Networks as primitive ops, which know no memory layout and no backend."""

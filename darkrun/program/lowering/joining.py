@@ -1,0 +1,54 @@
+"""Layers that read several tensors."""
+
+import numpy as np
+
+from darkrun.graph.layers.joining import Route, ScaleChannels, Shortcut, sampling_step
+from darkrun.program.lowering.activations import activate
+from darkrun.program.lowering.core import Lowered, lower_layer
+from darkrun.program.primitives import Combine, Sample, Spread
+from darkrun.program.program import Tensor
+from darkrun.weights.values import Floats
+
+
+@lower_layer.register
+def route(layer: Route, p: Lowered, *inputs: Tensor) -> Tensor:
+    parts = []
+    for x in inputs:
+        count = p[x].shape.c // layer.groups
+        part = p.slice(x, count * layer.group_id, count * (layer.group_id + 1))
+        parts.append(p.flatten(part) if layer.ragged else part)
+    return p.concat(parts)
+
+
+@lower_layer.register
+def shortcut(layer: Shortcut, p: Lowered, x: Tensor, *addends: Tensor) -> Tensor:
+    own, factors = layer.source, _factors(layer, p)
+    y = p.affine(x, factors[0])
+    for addend, factor in zip(addends, factors[1:], strict=True):
+        shape = p[addend].shape
+        count = min(own.c, shape.c)
+        addend = p.affine(p.slice(addend, 0, count), factor[:count])
+        if shape.plane != own.plane:
+            fit = Sample if shape.h * shape.w > own.h * own.w else Spread
+            addend = p.emit(fit(own.plane, sampling_step(own, shape) or 1), addend)
+        y = p.combine_start(Combine("add"), y, addend)
+    return activate(p, layer.activation, y)
+
+
+def _factors(layer: Shortcut, p: Lowered) -> Floats:
+    """A row for each input, of one factor or of one for each channel."""
+    if not layer.arrays:
+        return np.ones((len(layer.sources), 1), np.float32)
+    factors = p.arrays()["factors"]
+    if layer.weights_normalization == "none":
+        return factors
+    if layer.weights_normalization == "relu":
+        shares = np.maximum(factors, 0.001, dtype=np.float64)
+    else:
+        shares = np.exp(factors.astype(np.float64) - factors.max(axis=0))
+    return np.asarray(shares / (1e-4 + shares.sum(axis=0)), np.float32)
+
+
+@lower_layer.register
+def scale_channels(layer: ScaleChannels, p: Lowered, factors: Tensor, x: Tensor) -> Tensor:
+    return activate(p, layer.activation, p.multiply(x, factors))
