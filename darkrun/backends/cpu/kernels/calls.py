@@ -1,0 +1,352 @@
+"""Each kernel's arguments. ``*_pixel`` and ``*_line`` are the strides to the next pixel and row."""
+
+from typing import NamedTuple, get_args
+
+from darkrun.native.abi import FloatPtr, IntPtr, defined_in
+from darkrun.program.primitives import Function
+
+FUNCTIONS: tuple[str, ...] = get_args(Function)
+OPERATIONS = ("add", "multiply", "divide", "maximum")
+DEPTHWISE_TILES = (1, 5, 8)  # Pixels that one variant computes at once.
+STEM_TILE = 6
+
+
+@defined_in("matmul")
+class Matmul(NamedTuple):
+    """``out = rectify(start + Σ x·w) + addend`` for one panel of filters.
+
+    The sum runs over ``tap_rows`` × ``tap_columns`` runs of ``depth`` adjacent inputs, which makes
+    it a direct convolution with no packing of the input. The variant is the panel's vectors.
+    """
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    weights: FloatPtr  # [tap row][tap column][depth][panel]
+    depth: int
+    weights_line: int = 0  # Not 0 where each line has weights of its own, as in Winograd.
+    tap_rows: int = 1
+    tap_row_stride: int = 0
+    tap_columns: int = 1
+    tap_column_stride: int = 0
+    start: int = 0  # FROM_ZERO, FROM_BIAS, or FROM_OUT to go on with an earlier call's sum.
+    bias: FloatPtr = FloatPtr(0)
+    slope: float = 1
+    addend: FloatPtr = FloatPtr(0)
+    addend_pixel: int = 0  # 0 if there is none.
+    addend_line: int = 0
+
+
+FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
+
+
+@defined_in("binary")
+class BinaryMatmul(NamedTuple):
+    """``out = rectify(α·(count − 2·mismatches) + bias)``, over words of 32 signs."""
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    weights: FloatPtr
+    depth: int
+    tap_rows: int
+    tap_row_stride: int
+    tap_columns: int
+    tap_column_stride: int
+    count: int
+    alpha: FloatPtr
+    bias: FloatPtr
+    slope: float
+
+
+@defined_in("binary")
+class PackSigns(NamedTuple):
+    """Bit i of word j is whether channel 32·j + i is above zero."""
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: IntPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    channels: int
+
+
+@defined_in("direct")
+class Stem(NamedTuple):
+    """A 3×3 convolution of padded planes, for two vectors of filters or one.
+
+    The variant is ``stem_variant``. With pooling, ``pixels`` and ``lines`` count the pooled output.
+    """
+
+    x: FloatPtr
+    x_line: int
+    x_plane: int
+    planes: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    weights: FloatPtr  # [plane][row][column][panel]
+    bias: FloatPtr
+    slope: float
+
+
+def stem_variant(stride: int, vectors: int, pooled: bool) -> int:
+    return 100 * stride + 10 * vectors + pooled
+
+
+@defined_in("direct")
+class Depthwise(NamedTuple):
+    """Each channel of a padded input with its own filter. The variant is at most ``pixels``."""
+
+    x: FloatPtr
+    x_pixel: int  # From one window to the next.
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    vectors: int
+    weights: FloatPtr  # [vector][bias, then each tap][lanes]
+    tap_rows: int
+    tap_row_stride: int
+    tap_columns: int
+    tap_column_stride: int
+    slope: float
+
+
+@defined_in("winograd")
+class TransformInput(NamedTuple):
+    """``Bᵀ·d·B`` for a run of tiles, numbered row by row. The variant is the tile's side."""
+
+    x: FloatPtr  # The whole image.
+    x_pixel: int
+    height: int
+    width: int
+    top: int  # The padding.
+    left: int
+    across: int  # Tiles in a row.
+    first: int
+    tiles: int
+    vectors: int
+    out: FloatPtr
+    out_tile: int
+    out_point: int
+
+
+@defined_in("winograd")
+class TransformOutput(NamedTuple):
+    """``function(Aᵀ·m·A + bias) + addend``, or with ``pooled`` the 2×2 maxima of that."""
+
+    products: FloatPtr
+    products_tile: int
+    products_point: int
+    across: int
+    first: int
+    tiles: int
+    vectors: int
+    out: FloatPtr  # The whole image.
+    out_pixel: int
+    height: int  # Before pooling.
+    width: int
+    bias: FloatPtr
+    function: int
+    slope: float
+    addend: FloatPtr
+    addend_pixel: int  # 0 if there is none.
+    pooled: int
+
+
+@defined_in("elementwise")
+class Map(NamedTuple):
+    """``out = FUNCTIONS[function](x)``, but for the channels where ``spare`` is 1."""
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    vectors: int
+    function: int
+    a: float
+    b: float
+    spare: FloatPtr
+
+
+@defined_in("elementwise")
+class Zip(NamedTuple):
+    """``out = OPERATIONS[operation](x, other)``."""
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    vectors: int
+    other: FloatPtr
+    other_pixel: int
+    other_line: int
+    one_channel: int  # Whether ``other`` has one value a pixel.
+    operation: int
+
+
+@defined_in("rare")
+class Runs(NamedTuple):
+    """Replace each run of channels by its softmax or its sum, in place."""
+
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    runs: IntPtr  # Pairs of first channel and count.
+    run_count: int
+    softmax: int
+
+
+@defined_in("movement")
+class Pooling(NamedTuple):
+    """Windows are clipped to ``height`` × ``width``, which spares a padded copy."""
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    vectors: int
+    height: int
+    width: int
+    top: int  # Where the first window starts.
+    left: int
+    rows: int
+    columns: int
+    stride_y: int
+    stride_x: int
+    mean: int
+
+
+@defined_in("rare")
+class FollowMaxima(NamedTuple):
+    """Moves values between ``small``, one for each window of ``guide``, and ``large``."""
+
+    guide: FloatPtr
+    guide_pixel: int
+    large: FloatPtr
+    large_pixel: int
+    small: FloatPtr
+    small_pixel: int
+    pixels: int
+    lines: int
+    vectors: int
+    height: int
+    width: int
+    top: int
+    left: int
+    rows: int
+    columns: int
+    stride_y: int
+    stride_x: int
+    mode: int
+
+
+OVERWRITE, ACCUMULATE, PICK = range(3)
+
+
+@defined_in("movement")
+class Copy(NamedTuple):
+    """Copies exactly ``count`` floats a pixel, then writes ``zeros`` zeros after them."""
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    count: int
+    zeros: int = 0
+
+
+@defined_in("movement")
+class Transpose(NamedTuple):
+    """``out[j][i] = x[i][j]`` for each line."""
+
+    x: FloatPtr
+    x_row: int
+    x_line: int
+    out: FloatPtr
+    out_row: int
+    out_line: int
+    rows: int
+    lines: int
+    columns: int
+
+
+@defined_in("movement")
+class Select(NamedTuple):
+    """Each pixel from the row and column that two tables name, or zeros for −1."""
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    vectors: int
+    rows: IntPtr
+    columns: IntPtr
+
+
+@defined_in("rare")
+class Gather(NamedTuple):
+    """Each float from the offset that a dense table names."""
+
+    x: FloatPtr
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    count: int
+    offsets: IntPtr
+
+
+@defined_in("movement")
+class PackPanel(NamedTuple):
+    """``out[channel·out_channel + tap·out_tap + filter] = raw[filter][channel][tap]·scale``."""
+
+    raw: FloatPtr
+    scale: FloatPtr
+    filters: int
+    channels: int
+    taps: int
+    out: FloatPtr
+    out_channel: int
+    out_tap: int

@@ -1,0 +1,103 @@
+"""Convolutions with too few inputs to a sum for the matrix kernel: the first, and depthwise."""
+
+from darkrun.backends.cpu.kernels.calls import (
+    DEPTHWISE_TILES,
+    STEM_TILE,
+    Depthwise,
+    Stem,
+    stem_variant,
+)
+from darkrun.native.abi import FloatPtr
+from darkrun.native.entry import TARGET, inline, kernel
+from darkrun.native.simd import (
+    LANES,
+    Block,
+    broadcast,
+    fma,
+    full,
+    load,
+    load_block,
+    maximum,
+    pairwise_maximum,
+    store_block,
+)
+
+
+def define_stem(stride: int, vectors: int, pooled: bool) -> None:
+    """Reads the caller's planes as they are: three channels would fill a fifth of a vector."""
+    panel, zoom = vectors * LANES, 2 if pooled else 1
+    tile = STEM_TILE // zoom
+
+    @inline
+    def add_row(sums: Block, x: FloatPtr, weights: FloatPtr) -> Block:
+        sums = fma(broadcast(x, stride, STEM_TILE), load_block(weights, 0, 1, vectors), sums)
+        sums = fma(
+            broadcast(x + 1, stride, STEM_TILE), load_block(weights + panel, 0, 1, vectors), sums
+        )
+        return fma(
+            broadcast(x + 2, stride, STEM_TILE),
+            load_block(weights + 2 * panel, 0, 1, vectors),
+            sums,
+        )
+
+    @inline
+    def convolve(s: Stem, x: FloatPtr) -> Block:
+        sums, weights = full(load_block(s.bias, 0, 1, vectors), STEM_TILE, vectors), s.weights
+        for _ in range(s.planes):
+            sums = add_row(sums, x, weights)
+            sums = add_row(sums, x + s.x_line, weights + 3 * panel)
+            sums = add_row(sums, x + 2 * s.x_line, weights + 6 * panel)
+            x, weights = x + s.x_plane, weights + 9 * panel
+        return sums
+
+    @inline
+    def plain(s: Stem, x: FloatPtr) -> Block:
+        return convolve(s, x)
+
+    @inline
+    def largest(s: Stem, x: FloatPtr) -> Block:
+        upper = pairwise_maximum(convolve(s, x))
+        return maximum(upper, pairwise_maximum(convolve(s, x + stride * s.x_line)))
+
+    compute = largest if pooled else plain
+
+    def stem(s: Stem) -> None:
+        for line in range(s.lines):
+            for start in range(0, s.pixels, tile):
+                pixel = min(start, s.pixels - tile)  # The last tile overlaps the one before.
+                sums = compute(s, s.x + (line * s.x_line + pixel) * (stride * zoom))
+                out = s.out + (line * s.out_line + pixel * s.out_pixel)
+                store_block(out, s.out_pixel, maximum(sums * s.slope, sums))
+
+    kernel(stem, stem_variant(stride, vectors, pooled))
+
+
+for vectors in (1, 2):
+    define_stem(1, vectors, pooled=False)
+    define_stem(1, vectors, pooled=True)
+    define_stem(2, vectors, pooled=False)
+
+
+def define_depthwise(tile: int) -> None:
+    def depthwise(d: Depthwise) -> None:
+        for line in range(d.lines):
+            for start in range(0, d.pixels, tile):
+                pixel = min(start, d.pixels - tile)
+                corner = d.x + (line * d.x_line + pixel * d.x_pixel)
+                out, weights = d.out + (line * d.out_line + pixel * d.out_pixel), d.weights
+                for vector in range(d.vectors):
+                    sums = full(load(weights), tile, 1)
+                    for i in range(d.tap_rows):
+                        x = corner + (i * d.tap_row_stride + vector * LANES)
+                        for _ in range(d.tap_columns):
+                            weights = weights + LANES
+                            sums = fma(load_block(x, d.x_pixel, tile, 1), load(weights), sums)
+                            x = x + d.tap_column_stride
+                    weights = weights + LANES
+                    store_block(out + vector * LANES, d.out_pixel, maximum(sums * d.slope, sums))
+
+    kernel(depthwise, tile)
+
+
+for pixels in DEPTHWISE_TILES:
+    define_depthwise(pixels)

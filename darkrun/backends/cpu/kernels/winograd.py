@@ -1,0 +1,191 @@
+"""Winograd's transforms of the input and the output. The products between are ``Matmul``'s."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkrun.backends.cpu.kernels import functions
+from darkrun.backends.cpu.kernels.calls import FUNCTIONS, TransformInput, TransformOutput
+from darkrun.backends.cpu.kernels.schemes import POINTS, scheme
+from darkrun.native.abi import FloatPtr
+from darkrun.native.entry import inline, kernel
+from darkrun.native.intrinsics import instruction
+from darkrun.native.scalars import stack_floats
+from darkrun.native.simd import (
+    FLOATS,
+    LANES,
+    Block,
+    BlockType,
+    emit_fma,
+    load,
+    load_block,
+    maximum,
+    pack,
+    pairwise_maximum,
+    store,
+    store_block,
+    unpack,
+)
+
+RECTIFY, SWISH, MISH = map(FUNCTIONS.index, ["rectify", "swish", "mish"])
+
+
+def _weighted_sum(builder: Any, factors: Sequence[float], vectors: Sequence[Any]) -> Any:
+    terms = [(float(f), v) for f, v in zip(factors, vectors, strict=True) if f]
+    (first, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    if first != 1:
+        total = builder.fmul(total, FLOATS([first] * LANES))
+    for factor, vector in rest:  # LLVM turns a factor of ±1 into an addition.
+        total = emit_fma(builder, vector, FLOATS([factor] * LANES), total)
+    return total
+
+
+def _mirrored(matrix: NDArray[np.float64], index: int) -> bool:
+    """Whether this row and the next differ only in the sign of every other entry."""
+    if index + 1 >= len(matrix):
+        return False
+    flipped = matrix[index] * (-1) ** np.arange(matrix.shape[1])
+    return bool((flipped == matrix[index + 1]).all() or (flipped == -matrix[index + 1]).all())
+
+
+def multiplier(matrix: NDArray[np.float64]) -> Callable[[Block], Block]:
+    """An instruction for ``matrix @ column``, sharing what the points ±p have in common."""
+
+    def emit(builder: Any, column: Any) -> Any:
+        vectors, factors = [row[0] for row in unpack(builder, column)], matrix.copy()
+        for j in range(len(vectors)):  # Mirrored columns meet as a sum and a difference.
+            if _mirrored(matrix.T, j):
+                a, b = vectors[j : j + 2]
+                vectors[j : j + 2] = builder.fadd(a, b), builder.fsub(a, b)
+                factors[:, j : j + 2] = matrix[:, j : j + 2] @ [[0.5, 0.5], [0.5, -0.5]]
+        results: list[Any] = []
+        while (i := len(results)) < len(factors):
+            if _mirrored(factors, i):  # Mirrored rows are a sum and a difference of two halves.
+                same, opposed = (factors[i] + factors[i + 1]) / 2, (factors[i] - factors[i + 1]) / 2
+                lead = opposed[np.flatnonzero(opposed)[-1]]
+                halves = [_weighted_sum(builder, f, vectors) for f in (same, opposed / lead)]
+                results += [_weighted_sum(builder, [1, sign * lead], halves) for sign in (1, -1)]
+            else:
+                results.append(_weighted_sum(builder, list(factors[i]), vectors))
+        return pack(builder, [[vector] for vector in results])
+
+    return instruction(lambda _: BlockType(len(matrix), 1))(emit)
+
+
+@inline
+def copy_clipped(
+    t: TransformInput, x: FloatPtr, top: int, left: int, span: int, patch: FloatPtr
+) -> None:
+    for i in range(span):
+        for j in range(span):
+            cell = patch + (i * span + j) * LANES
+            if 0 <= top + i < t.height and 0 <= left + j < t.width:
+                store(cell, load(x + (i * t.width + j) * t.x_pixel))
+            else:
+                store(cell, 0)
+
+
+def define_input(side: int) -> None:
+    span, times = side + 2, multiplier(scheme(side).inputs)
+    row, room = span * LANES, span * span * LANES
+
+    def transform_input(t: TransformInput) -> None:
+        patch, half = stack_floats(room), stack_floats(room)
+        for tile in range(t.tiles):
+            top = (t.first + tile) // t.across * side - t.top
+            left = (t.first + tile) % t.across * side - t.left
+            inside = 0 <= top <= t.height - span and 0 <= left <= t.width - span
+            for vector in range(t.vectors):
+                x = t.x + ((top * t.width + left) * t.x_pixel + vector * LANES)
+                pixel, line = t.x_pixel, t.x_pixel * t.width
+                if not inside:
+                    copy_clipped(t, x, top, left, span, patch)
+                    x, pixel, line = patch, LANES, row
+                for i in range(span):
+                    store_block(
+                        half + i * LANES, row, times(load_block(x + i * line, pixel, span, 1))
+                    )
+                out = t.out + (tile * t.out_tile + vector * LANES)
+                for j in range(span):
+                    points = times(load_block(half + j * row, LANES, span, 1))
+                    store_block(out + j * t.out_point, span * t.out_point, points)
+
+    kernel(transform_input, side)
+
+
+@inline
+def finish_clipped(
+    t: TransformOutput, cells: FloatPtr, side: int, top: int, left: int, lane: int
+) -> None:
+    """The general end of a tile: any function, and only the pixels inside the image."""
+    for i in range(min(side, t.height - top)):
+        for j in range(min(side, t.width - left)):
+            v = load(cells + (i * side + j) * LANES)
+            if t.function == MISH:
+                v = functions.mish(v)
+            elif t.function == SWISH:
+                v = functions.swish(v)
+            else:
+                v = maximum(v * t.slope, v)
+            place = (top + i) * t.width + left + j
+            if t.addend_pixel:
+                v = v + load(t.addend + (place * t.addend_pixel + lane))
+            if t.pooled:
+                place = ((top + i) >> 1) * ((t.width + 1) >> 1) + ((left + j) >> 1)
+                if (i | j) & 1:
+                    v = maximum(v, load(t.out + (place * t.out_pixel + lane)))
+            store(t.out + (place * t.out_pixel + lane), v)
+
+
+def define_output(side: int) -> None:
+    span, times = side + 2, multiplier(scheme(side).outputs)
+    row, room = span * LANES, span * span * LANES
+
+    def transform_output(t: TransformOutput) -> None:
+        half, cells = stack_floats(room), stack_floats(room)
+        for tile in range(t.tiles):
+            top = (t.first + tile) // t.across * side
+            left = (t.first + tile) % t.across * side
+            plain = top + side <= t.height and left + side <= t.width and t.function == RECTIFY
+            for vector in range(t.vectors):
+                lane = vector * LANES
+                products, bias = t.products + (tile * t.products_tile + lane), load(t.bias + lane)
+                for j in range(span):
+                    points = load_block(
+                        products + j * t.products_point, span * t.products_point, span, 1
+                    )
+                    store_block(half + j * LANES, row, times(points))
+                if plain and t.pooled:
+                    for i in range(0, side, 2):
+                        upper = times(load_block(half + i * row, LANES, span, 1))
+                        lower = times(load_block(half + (i + 1) * row, LANES, span, 1))
+                        most = pairwise_maximum(maximum(upper, lower)) + bias
+                        place = ((top + i) >> 1) * ((t.width + 1) >> 1) + (left >> 1)
+                        store_block(
+                            t.out + (place * t.out_pixel + lane),
+                            t.out_pixel,
+                            maximum(most * t.slope, most),
+                        )
+                    continue
+                for i in range(side):
+                    v = times(load_block(half + i * row, LANES, span, 1)) + bias
+                    if not plain:
+                        store_block(cells + i * side * LANES, LANES, v)
+                        continue
+                    v, place = maximum(v * t.slope, v), (top + i) * t.width + left
+                    if t.addend_pixel:
+                        v = v + load_block(
+                            t.addend + (place * t.addend_pixel + lane), t.addend_pixel, side, 1
+                        )
+                    store_block(t.out + (place * t.out_pixel + lane), t.out_pixel, v)
+                if not plain:
+                    finish_clipped(t, cells, side, top, left, lane)
+
+    kernel(transform_output, side)
+
+
+for tile_side in POINTS:
+    define_input(tile_side)
+    define_output(tile_side)

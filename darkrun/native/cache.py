@@ -1,0 +1,62 @@
+"""Compiled kernels on disk. Every entry is disposable."""
+
+import hashlib
+import os
+import stat
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+from llvmlite import binding
+
+from darkrun.errors import OutputError
+from darkrun.formats.files import replacing
+from darkrun.home import cache_folder
+from darkrun.native.target import Target
+
+_NATIVE = Path(__file__).resolve().parent
+
+
+@cache
+def _fingerprint(package: str) -> bytes:
+    """Covers all that a package's kernels can import, so that no edit or upgrade goes unseen."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {binding.get_process_triple()}".encode())
+    for folder in (_NATIVE, _NATIVE.parents[1].joinpath(*package.split("."))):
+        for source in sorted(folder.glob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.digest()
+
+
+def entry(unit: str, target: Target) -> Path:
+    package, _, module = unit.rpartition(".")
+    key = hashlib.sha256(_fingerprint(package) + unit.encode()).hexdigest()[:24]
+    return cache_folder() / "kernels" / f"{module}-{target.name}-{key}.bin"
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def read(path: Path) -> bytes | None:
+    """The machine code, unless it is missing, damaged, or open to another user's writing."""
+    with suppress(OSError), path.open("rb") as file:
+        status, data = os.fstat(file.fileno()), file.read()
+        shared = hasattr(os, "getuid") and (
+            status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        )
+        if not shared and data[:32] == _checksum(path, data[32:]):
+            return data[32:]
+    return None
+
+
+def write(path: Path, code: bytes) -> bool:
+    """Whether the entry could be stored."""
+    with suppress(OSError, OutputError):
+        for folder in (path.parent.parent, path.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            draft.touch(mode=0o600)
+            draft.write_bytes(_checksum(path, code) + code)
+        return True
+    return False

@@ -1,0 +1,72 @@
+"""The compiling process: Numba turns each kernel into LLVM IR, and LLVM that into object code."""
+
+import base64
+import importlib
+import json
+import sys
+
+from llvmlite import binding
+
+from darkrun.native import entry
+from darkrun.native.target import Target, runnable
+
+# What a kernel may call: the loading process has these without importing Numba.
+_C_LIBRARY = {"expf", "powf", "memcpy", "memmove", "memset"}
+_FOREIGN_TRIPLES = {"arm": "aarch64-unknown-linux-gnu", "x86": "x86_64-unknown-linux-gnu"}
+
+
+def target_machine(target: Target) -> binding.TargetMachine:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    native = target.family in (runnable()[0].family, "other")
+    triple = binding.get_process_triple() if native else _FOREIGN_TRIPLES[target.family]
+    return binding.Target.from_triple(triple).create_target_machine(
+        cpu=target.cpu,
+        features=",".join(f"+{feature}" for feature in target.needs),
+        opt=3,
+        reloc="static" if target.family == "x86" else "default",
+        codemodel="jitdefault",
+        jit=True,
+    )
+
+
+def optimized_module(unit: str, machine: binding.TargetMachine) -> binding.ModuleRef:
+    module = binding.parse_assembly("")
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    importlib.import_module(unit)
+    for name, compile_kernel in entry.KERNELS[unit].items():
+        compiled = compile_kernel()
+        # Unoptimised, Numba forbids inlining. Kernels never unwind, so that is a fair swap.
+        part = binding.parse_assembly(compiled.inspect_llvm().replace(" noinline", " nounwind"))
+        part.triple, part.data_layout = module.triple, module.data_layout
+        for variable in part.global_variables:
+            if not variable.is_declaration:
+                variable.linkage = "internal"
+        for function in part.functions:
+            if function.name == compiled.native_name:
+                function.name = name
+            elif not function.is_declaration:
+                function.linkage = "internal"
+                function.add_function_attribute(
+                    "noinline" if entry.APART in function.name else "alwaysinline"
+                )
+        module.link_in(part)
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    needed = {
+        f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")
+    }
+    assert needed <= _C_LIBRARY, f"{unit} can raise, or needs Numba's runtime: {needed}"
+    return module
+
+
+def main() -> None:
+    """Print the object code of the units in ``argv[2]`` as one line of JSON."""
+    machine = target_machine(entry.TARGET)
+    code = {
+        unit: base64.b64encode(machine.emit_object(optimized_module(unit, machine))).decode()
+        for unit in sys.argv[2].split(",")
+    }
+    print("\n" + json.dumps(code))

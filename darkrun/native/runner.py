@@ -1,0 +1,47 @@
+"""The loop that each thread runs over a tape."""
+
+from darkrun.native.calls import Run
+from darkrun.native.entry import inline, kernel
+from darkrun.native.scalars import atomic_add, atomic_load, call_kernel, call_procedure, pause
+
+SPINS = 2000  # Before yielding the core, which the thread being waited for may need.
+
+
+@inline
+def wait_for(run: Run, tasks: int) -> None:
+    spins = 0
+    while atomic_load(run.done) < tasks:
+        spins += 1
+        if spins < SPINS:
+            pause()
+        else:
+            call_procedure(run.give_way)
+
+
+@kernel
+def run_tape(run: Run) -> None:
+    """Take tasks from this thread's share of each step, then from the others' shares.
+
+    Shares keep neighbouring rows in one core's cache from step to step. Since any thread may take
+    any task, one that is late or absent costs only time.
+    """
+    for step in range(run.step_count):
+        first, count = run.steps[step], run.steps[step + 1] - run.steps[step]
+        wait_for(run, first)
+        finished = 0
+        for turn in range(run.threads):
+            owner = (run.me + turn) % run.threads
+            start, stop = count * owner // run.threads, count * (owner + 1) // run.threads
+            claimed = run.claimed + (owner * run.claimed_stride + step)
+            while start + atomic_load(claimed) < stop:
+                task = start + atomic_add(claimed, 1)
+                if task < stop:
+                    at = run.tasks[first + task]
+                    while at < run.tasks[first + task + 1]:
+                        call_kernel(run.words[at], run.words + (at + 2), run.bases)
+                        at += run.words[at + 1]
+                    finished += 1
+        if finished:
+            atomic_add(run.done, finished)
+    if run.me == 0:
+        wait_for(run, run.steps[run.step_count])

@@ -1,0 +1,88 @@
+"""A tape: steps of independent tasks, each a list of kernel calls, run as one compiled call."""
+
+import ctypes
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkrun.native import library, team
+from darkrun.native.abi import FIRST_FREE_SLOT, SCRATCH, Call, layout
+from darkrun.native.calls import Run
+from darkrun.native.target import Target
+
+Task = Iterable[Call]
+Step = Iterable[Task]  # Its tasks may run in any order, and at once.
+
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)  # Releases the GIL.
+_NO_BASES = bytes(8)  # Only the absolute slot.
+_LINE = 16  # Words that keep two counters out of one cache line, and its prefetched twin.
+
+_address = cache(library.address)
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+@cache
+def _function(arguments: type, variant: int, target: Target) -> Any:
+    return _KERNEL(_address(arguments, variant, target))
+
+
+def call(arguments: tuple[Any, ...], target: Target, variant: int = 0) -> None:
+    """Run one kernel on this thread. Its pointers must be absolute."""
+    words = layout(type(arguments)).pack(0, 0, *arguments)[16:]
+    _function(type(arguments), variant, target)(words, _NO_BASES)
+
+
+class Tape:
+    """Immutable once made, so any number of callers may run it at once."""
+
+    def __init__(self, steps: Iterable[Step], target: Target) -> None:
+        packed, tasks, firsts = bytearray(), [0], [0]
+        addresses: dict[tuple[type, int], int] = {}
+        for step in steps:
+            for task in step:
+                for arguments, variant in task:
+                    key, words = (type(arguments), variant), layout(type(arguments))
+                    if key not in addresses:
+                        addresses[key] = _address(*key, target)
+                    packed += words.pack(addresses[key], words.size // 8, *arguments)
+                tasks.append(len(packed) // 8)
+            firsts.append(len(tasks) - 1)
+        self._arrays = (
+            np.frombuffer(packed, np.int64),
+            np.array(tasks, np.int64),
+            np.array(firsts, np.int64),
+        )
+        self._start = (*map(address_of, self._arrays), len(firsts) - 1)
+        self._widest = int(np.diff(firsts).max(initial=1))
+        self._target = target
+
+    def run(
+        self,
+        threads: int,
+        buffers: Sequence[NDArray[Any]] = (),
+        scratch: Sequence[NDArray[Any]] = (),
+    ) -> None:
+        """``buffers`` fill the free slots in order. ``scratch`` has an array for each thread."""
+        threads = min(threads, self._widest)
+        slots, stride = FIRST_FREE_SLOT + len(buffers), self._start[3] + _LINE
+        counters = np.zeros(2 * _LINE + threads * stride, np.int64)
+        bases = np.zeros((threads, slots), np.int64)
+        bases[:, FIRST_FREE_SLOT:] = [address_of(buffer) for buffer in buffers]
+        if scratch:
+            bases[:, SCRATCH] = [address_of(array) for array in scratch[:threads]]
+        done, first_bases = address_of(counters) + 8 * _LINE, address_of(bases)
+        shared = (*self._start, done, done + 8 * _LINE, stride, threads)
+        # Helpers hold all this, in case an exception takes the caller away while they work.
+        memory = self, counters, bases, buffers, scratch
+
+        def join(me: int, _held: object) -> None:
+            call(Run(*shared, me, first_bases + 8 * slots * me, team.GIVE_WAY), self._target)  # type: ignore[arg-type]
+
+        team.offer(partial(join, me, memory) for me in range(1, threads))
+        join(0, memory)
