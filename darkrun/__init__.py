@@ -1,4 +1,68 @@
-__version__ = "0.1.0"
-from darkrun.errors import *
-from darkrun.graph.graph import *
+"""Run Darknet models: read a cfg into a graph, load its weights, and find objects in pictures."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from darkrun.errors import (
+    ArgumentError,
+    BackendError,
+    CfgError,
+    DarkrunError,
+    DarkrunWarning,
+    DataError,
+    ImageError,
+    LimitError,
+    OutputError,
+    WeightsError,
+)
 from darkrun.graph.builder import GraphBuilder
+from darkrun.graph.graph import Graph, parse_cfg, read_cfg
+
+if TYPE_CHECKING:
+    from darkrun.network import Network, load
+    from darkrun.weights.values import Weights, random_weights
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that reading a cfg waits for neither NumPy nor Pillow.
+_LAZY = {
+    "Network": "network",
+    "Weights": "weights.values",
+    "load": "network",
+    "random_weights": "weights.values",
+}
+
+__all__ = [
+    "ArgumentError",
+    "BackendError",
+    "CfgError",
+    "DarkrunError",
+    "DarkrunWarning",
+    "DataError",
+    "Graph",
+    "GraphBuilder",
+    "ImageError",
+    "LimitError",
+    "Network",
+    "OutputError",
+    "Weights",
+    "WeightsError",
+    "load",
+    "parse_cfg",
+    "random_weights",
+    "read_cfg",
+]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # Else type checkers would accept every misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name == "ops":
+            return importlib.import_module("darkrun.ops")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'darkrun' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"darkrun.{_LAZY[name]}"), name)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from darkrun.arguments import whole_number
 from darkrun.errors import ArgumentError, listed
 from darkrun.program.program import Program, Tensor
 from darkrun.weights.values import Floats
@@ -26,6 +27,8 @@ class Backend:
     def __post_init__(self) -> None:
         if self.name not in NAMES:
             raise ArgumentError(f"there is no backend {self.name!r}", f"use {listed(NAMES, 'or')}")
+        if self.threads is not None:
+            whole_number(self.threads, "threads", least=1)
         if self.half and self.name != "cuda":
             raise ArgumentError("half precision needs the cuda backend", "add --backend cuda")
 

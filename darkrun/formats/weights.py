@@ -62,7 +62,7 @@ def _opened(stream: BinaryIO, name: PathLike) -> WeightsFile:
         raise WeightsError(
             f"this is {found.name}, not weights", found.cure or _NOT_WEIGHTS_CURE, name
         )
-    if start and not re.search(rb"[\x00-\x08]", start) or start[:2] in (b"\xff\xfe", b"\xfe\xff"):
+    if (start and not re.search(rb"[\x00-\x08]", start)) or start[:2] in (b"\xff\xfe", b"\xfe\xff"):
         kind = "a cfg" if b"[net" in start else "text"
         raise WeightsError(f"this is {kind}, not weights", _NOT_WEIGHTS_CURE, name)
     header = Header(*struct.unpack_from("<iii", start.ljust(12, b"\0")))

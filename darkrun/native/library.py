@@ -59,7 +59,7 @@ def require(units: Iterable[str], target: Target) -> None:
         if missing := [unit for unit in absent if code[unit] is None]:
             log.warning("darkrun: compiling kernels for this CPU, which happens once ...")
             fresh = compile_units(missing, target)
-            if not all([cache.write(cache.entry(unit, target), fresh[unit]) for unit in fresh]):
+            if not all(cache.write(cache.entry(unit, target), fresh[unit]) for unit in fresh):
                 log.warning(
                     "darkrun: %s is not writable, so every run will compile again; set %s",
                     home.cache_folder(),

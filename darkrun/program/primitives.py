@@ -111,8 +111,8 @@ class Pick(Op):
 class Activate(Op):
     """A function of each value.
 
-    ``rectify`` has the slope ``a`` below zero, ``clip`` holds between ``a`` and ``b``, ``step`` is 1
-    above zero and else ``a``, and ``power`` has the exponent ``a``.
+    ``rectify`` has the slope ``a`` below zero, ``clip`` holds between ``a`` and ``b``, ``step`` is
+    1 above zero and else ``a``, and ``power`` has the exponent ``a``.
     """
 
     function: Function

@@ -8,7 +8,7 @@ from darkrun.backends.cpu.kernels.calls import (
     stem_variant,
 )
 from darkrun.native.abi import FloatPtr
-from darkrun.native.entry import TARGET, inline, kernel
+from darkrun.native.entry import inline, kernel
 from darkrun.native.simd import (
     LANES,
     Block,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from darkrun.backends.cpu.kernels.calls import FROM_BIAS, FROM_OUT, Matmul
 from darkrun.native.abi import FloatPtr
-from darkrun.native.entry import TARGET, apart, inline, kernel
+from darkrun.native.entry import TARGET, inline, kernel
 from darkrun.native.scalars import prefetch
 from darkrun.native.simd import LANES, broadcast, fma, full, load_block, maximum, store_block
 

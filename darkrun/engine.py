@@ -1,0 +1,171 @@
+"""A graph with its weights on a backend: tensors in, tensors out."""
+
+import copy
+import numbers
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from darkrun.arguments import as_floats, require_finite
+from darkrun.backends import Backend, Executable
+from darkrun.errors import ArgumentError, PathLike, listed, warn
+from darkrun.graph.graph import Graph
+from darkrun.graph.layers.heads import Region
+from darkrun.graph.layers.recurrent import Recurrent
+from darkrun.program.lowering import FilterCache, lower
+from darkrun.program.program import Program, Tensor
+from darkrun.program.reversal import reverse
+from darkrun.weights.values import Floats, Weights
+
+Self = TypeVar("Self", bound="Engine")
+
+_KEPT_PLANS = 8  # Each holds working memory.
+
+
+class _Request(NamedTuple):
+    layers: tuple[int, ...]
+    backward: bool = False
+    wrt: int | None = None
+
+
+class Engine:
+    """The tensor half of ``Network``. Any number of threads may call it at once."""
+
+    def __init__(self, graph: Graph, weights: Weights, backend: Backend) -> None:
+        weights.require_fit(graph)
+        self.weights, self.backend = weights, backend
+        self._filters: FilterCache = {}
+        self._adopt(graph)
+
+    def _adopt(self, graph: Graph) -> None:
+        self.graph = graph
+        self.program = lower(graph, self.weights, self._filters)
+        self._plans: OrderedDict[_Request, Executable] = OrderedDict()
+        self._state: list[Floats] = []
+        self._state_lock = threading.Lock()
+
+    def resize(self: Self, width: int | None = None, height: int | None = None) -> Self:
+        """A new network on the same weights, for another input size."""
+        resized = copy.copy(self)
+        resized._adopt(self.graph.resize(width, height))
+        return resized
+
+    def reset(self) -> None:
+        """Zero the state of the recurrent layers."""
+        self._state = []
+
+    def save_weights(self, path: PathLike) -> None:
+        """Write a weights file that Darknet loads with ``graph.to_cfg()``."""
+        self.weights.save(self.graph, path)
+
+    def forward(self, x: ArrayLike, *, layers: Iterable[int] | None = None) -> list[Floats]:
+        """Each head's output for the NCHW batch ``x``, or the outputs of ``layers``."""
+        request = _Request(self.layer_indexes(layers))
+        run, batch = self._plan(request), self._batch(x)
+        outputs = self._step(run, batch) if self.program.state else run(batch)
+        return [
+            output.reshape(len(output), *self.output_shape(index))
+            for index, output in zip(request.layers, outputs, strict=False)
+        ]
+
+    def gradient(
+        self,
+        x: ArrayLike,
+        grads: Sequence[ArrayLike],
+        *,
+        layers: Iterable[int] | None = None,
+        wrt: int | None = None,
+    ) -> Floats:
+        """Take ``grads``, one for each output of ``forward``, back to the input or layer ``wrt``."""
+        indexes, at = self.layer_indexes(layers), None if wrt is None else self._index(wrt)
+        for index, layer in enumerate(self.graph.layers):
+            if isinstance(layer, Recurrent):
+                cure = "gradients need a network without recurrent layers"
+                raise self.graph.layer_error(index, "has no backward pass", cure)
+        if not isinstance(grads, list | tuple) or len(grads) != len(indexes):
+            cure = f"give a list of {len(indexes)}: one array for each that forward returns"
+            raise ArgumentError("grads does not match the outputs", cure)
+        batch, given = self._batch(x), []
+        for index, grad in zip(indexes, grads, strict=True):
+            what, shape = f"the gradient of layer {index}", (len(batch), *self.output_shape(index))
+            values = as_floats(grad, what)
+            if values.shape != shape:
+                raise ArgumentError(f"{what} has the shape {values.shape}", f"give {shape}")
+            require_finite(values, what)
+            given.append(values.reshape(len(batch), *self.graph.layers[index].shape))
+        (result,) = self._plan(_Request(indexes, True, at))(batch, *given)
+        return result if at is None else result.reshape(len(batch), *self.output_shape(at))
+
+    def output_shape(self, index: int) -> tuple[int, ...]:
+        """The shape in which ``forward`` gives a layer's output, without the batch."""
+        layer = self.graph.layers[index]
+        if isinstance(layer, Region):
+            return (*layer.grid, layer.count, layer.entries)
+        return tuple(layer.shape)
+
+    def layer_indexes(self, layers: Iterable[int] | None) -> tuple[int, ...]:
+        """``layers`` checked and counted from the start. None means the graph's outputs."""
+        if layers is None:
+            return self.graph.outputs
+        if not isinstance(layers, Iterable):
+            raise ArgumentError(f"layers is {layers!r}", "give a list, such as [0, -1]")
+        return tuple(map(self._index, layers))
+
+    def _index(self, index: object) -> int:
+        count = len(self.graph.layers)
+        if not isinstance(index, numbers.Integral) or not -count <= int(index) < count:
+            cure = f"use 0 to {count - 1}, or -1 for the last"
+            raise ArgumentError(f"there is no layer {index!r}", cure, self.graph.path)
+        return int(index) % count
+
+    def _batch(self, x: ArrayLike) -> Floats:
+        batch, (c, h, w) = as_floats(x, "the input"), self.graph.input_shape
+        if batch.shape[1:] != (c, h, w):
+            cure = f"give [N, {c}, {h}, {w}]: batch, channels, height, width"
+            if batch.ndim == 4 and batch.shape[1] == c:
+                cure += f", or first call resize(width={batch.shape[3]}, height={batch.shape[2]})"
+            raise ArgumentError(f"the input has the shape {list(batch.shape)}", cure)
+        require_finite(batch, "the input")
+        return batch
+
+    def _step(self, run: Executable, batch: Floats) -> list[Floats]:
+        """Each row of the batch is a sequence of its own."""
+        with self._state_lock:
+            shapes = [(len(batch), *self.program[tensor].shape) for tensor in self.program.inputs]
+            state = self._state or [np.zeros(shape, np.float32) for shape in shapes[1:]]
+            if len(state[0]) != len(batch):
+                cause = f"the recurrent state is for a batch of {len(state[0])}, not {len(batch)}"
+                raise ArgumentError(cause, "call reset() before changing the batch size")
+            outputs = run(batch, *state)
+            self._state = outputs[-len(state) :] if len(batch) else []
+        return outputs
+
+    def _plan(self, request: _Request) -> Executable:
+        plan = self._plans.get(request)
+        if plan is None:
+            plan = self._plans[request] = self.backend.compile(*self._program_for(request))
+            if len(self._plans) > _KEPT_PLANS:
+                self._plans.popitem(last=False)
+        return plan
+
+    def _program_for(self, request: _Request) -> tuple[Program, list[Tensor]]:
+        p, wrt = self.program, request.wrt
+        if wrt is not None:
+            p = lower(self.graph, self.weights, self._filters, apart=wrt)
+        results = [p.outputs[index] for index in request.layers]
+        self._doubt_invented(p, results)
+        if not request.backward:
+            return p, results + [p.state[tensor] for tensor in p.inputs[1:]]
+        program, gradient = reverse(p, results, p.inputs[0] if wrt is None else p.outputs[wrt])
+        return program, [gradient]
+
+    def _doubt_invented(self, program: Program, results: list[Tensor]) -> None:
+        used = {program[tensor].layer for tensor in program.needed_for(results)}
+        if invented := sorted(used & self.weights.invented):
+            which = listed(invented) if len(invented) < 6 else f"{invented[0]} to {invented[-1]}"
+            cause = f"it has no weights for layer {which}, so random ones make this result"
+            warn(cause, "use only the layers before", self.weights.path)
