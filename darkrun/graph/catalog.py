@@ -20,10 +20,23 @@ def is_builtin(cfg: PathLike | None) -> bool:
     return cfg is not None and Path(cfg).parent == FOLDER
 
 
+def builtin_names_file(cfg: PathLike | None) -> Path | None:
+    """The class names of a built-in model, given by its name or its path; None for any other."""
+    if cfg is None or not (is_builtin(cfg) or _is_builtin_name(cfg)):
+        return None
+    name = Path(cfg).name.removesuffix(".cfg")
+    own = FOLDER / f"{name}.names"
+    return own if own.is_file() else FOLDER / ("voc.names" if "-voc" in name else "coco.names")
+
+
+def _is_builtin_name(model: PathLike) -> bool:
+    return str(model) in builtin_names() and not os.path.isfile(model)
+
+
 def find_cfg(model: PathLike) -> PathLike:
     """The file that ``model`` means: itself if it exists, else the built-in of that name."""
     path, names = as_path(model, "the model"), builtin_names()
-    if str(model) in names and not os.path.isfile(path):
+    if _is_builtin_name(model):
         return FOLDER / f"{model}.cfg"
     if not os.path.exists(path):
         meant = closest(path.stem, names)
