@@ -1,0 +1,95 @@
+"""The ``darkrun`` command. Each subcommand is the attribute ``command`` of a module of its name."""
+
+import errno
+import importlib
+import io
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from darkrun import __version__
+from darkrun.cli import options
+from darkrun.cli.terminal import complain
+from darkrun.errors import DarkrunError, DarkrunWarning
+
+COMMANDS = ("summary", "infer", "eval", "export", "bench", "pull", "explain", "darknet", "info")
+
+# What a shell reports for a program that SIGINT or SIGPIPE ended.
+INTERRUPTED, PIPE_CLOSED = 130, 141
+_CLOSED_PIPE_ERRORS = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
+
+
+class _Commands(Mapping[str, click.Command]):
+    """Imports a command when it is asked for, so that none waits for another's libraries."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        if name not in COMMANDS:
+            raise KeyError(name)
+        command: click.Command = importlib.import_module(f"darkrun.cli.{name}").command
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(COMMANDS)
+
+    def __len__(self) -> int:
+        return len(COMMANDS)
+
+
+class _Group(click.Group):
+    """Turns whatever a user can cause into one line and an exit code."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack a name's letters.
+                stream.reconfigure(errors="backslashreplace")
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", DarkrunWarning)
+            warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+            return super().main(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (DarkrunError, DarkrunWarning) as error:
+            complain("error", error)
+        except MemoryError:
+            complain("error", "there is not enough memory; use a smaller size, model or picture")
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            ctx.exit(INTERRUPTED)
+        except OSError as error:  # The library has its own errors, so this is standard output's.
+            _discard_output()
+            if error.errno in _CLOSED_PIPE_ERRORS:
+                ctx.exit(PIPE_CLOSED)
+            complain("error", f"{error.filename or 'standard output'}: {error.strerror or error}")
+        ctx.exit(1)
+
+
+def _discard_output() -> None:
+    """Python flushes standard output as it exits, and would report the same failure again."""
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+@click.group(
+    "darkrun",
+    cls=_Group,
+    commands=_Commands(),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, "-V", "--version", message="darkrun %(version)s")
+@options.strict
+def main() -> None:
+    """Run Darknet (YOLO) models on pictures and video.
+
+    \b
+    Examples:
+      darkrun summary yolov4-tiny
+      darkrun pull yolov4-tiny
+      darkrun infer yolov4-tiny photo.jpg --output found.jpg
+    """

@@ -1,0 +1,124 @@
+"""The arguments and options that commands share, so that one thing has one flag everywhere.
+
+Each is a decorator, and its parameter is named as the library's keyword.
+"""
+
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from darkrun.errors import DarkrunWarning
+from darkrun.graph.catalog import builtin_names
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+# Click only completes these. The library opens them, and knows better what to say if it cannot.
+PATH = click.Path(readable=False)
+FRACTION = click.FloatRange(0, 1)
+COUNT = click.IntRange(min=1)
+
+
+class _Size(click.ParamType):
+    name = "size"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[int, int]:
+        side = r"\s*0*([1-9][0-9]{0,8})\s*"
+        match = re.fullmatch(f"{side}(?:[xX×,]{side})?", str(value))
+        if match is None:
+            self.fail(
+                f"{value!r} is no size; give 608, or 608x352 for width and height", param, ctx
+            )
+        return int(match[1]), int(match[2] or match[1])
+
+
+SIZE = _Size()
+
+
+def _complete_model(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    builtins = [
+        CompletionItem(name) for name in builtin_names() if typed and name.startswith(typed)
+    ]
+    return builtins or [CompletionItem(typed, type="file")]
+
+
+def _be_strict(ctx: click.Context, param: click.Parameter, strict: bool) -> None:
+    if strict:  # The group restores the filters.
+        warnings.simplefilter("error", DarkrunWarning)
+
+
+model = click.argument("model", shell_complete=_complete_model)
+weights = click.option(
+    "--weights", type=PATH, metavar="FILE", help="The weights.  [default: the cfg's namesake]"
+)
+names = click.option(
+    "--names",
+    type=PATH,
+    metavar="FILE",
+    help="Class names, one a line, or a .data file.  [default: the cfg's namesake]",
+)
+size = click.option(
+    "--size", type=SIZE, metavar="W[xH]", help="The network's input size.  [default: the cfg's]"
+)
+backend = click.option(
+    "--backend",
+    type=click.Choice(["cpu", "reference", "cuda"]),
+    default="cpu",
+    show_default=True,
+    help="What computes the network.",
+)
+threads = click.option(
+    "--threads", type=COUNT, metavar="N", help="Threads to compute on.  [default: every core]"
+)
+half = click.option("--half", is_flag=True, help="Compute in half precision, on the cuda backend.")
+allow_partial = click.option(
+    "--allow-partial", is_flag=True, help="Accept weights that are too short or too long."
+)
+encoding = click.option(
+    "--encoding", metavar="NAME", help="The encoding of names, .data and list files, such as gbk."
+)
+strict = click.option(
+    "--strict", is_flag=True, expose_value=False, callback=_be_strict, help="Make warnings errors."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+threshold = click.option(
+    "--threshold",
+    type=FRACTION,
+    default=0.25,
+    metavar="P",
+    show_default=True,
+    help="The confidence that a detection must pass.",
+)
+nms = click.option(
+    "--nms",
+    type=FRACTION,
+    default=0.45,
+    metavar="IOU",
+    show_default=True,
+    help="The overlap past which the weaker box goes; 0 keeps all.",
+)
+letterbox = click.option(
+    "--letterbox/--no-letterbox",
+    default=None,
+    help="Pad pictures to keep their proportions.  [default: as the cfg says]",
+)
+top = click.option(
+    "--top",
+    type=COUNT,
+    default=5,
+    metavar="K",
+    show_default=True,
+    help="How many of a classifier's classes count.",
+)
+
+
+def loading(command: Command) -> Command:
+    """Every keyword of ``darkrun.load``."""
+    for option in (encoding, allow_partial, half, threads, backend, size, names, weights):
+        command = option(command)
+    return command

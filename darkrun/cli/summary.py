@@ -1,0 +1,42 @@
+"""``darkrun summary``."""
+
+import json
+
+import click
+
+from darkrun.cli import options
+from darkrun.errors import printable
+from darkrun.graph import summary
+from darkrun.graph.graph import Graph, Size, read_cfg
+
+
+@click.command("summary")
+@options.model
+@options.size
+@click.option("--weights", type=options.PATH, metavar="FILE", help="Check that these weights fit.")
+@options.allow_partial
+@options.as_json
+@options.strict
+def command(
+    model: str, size: Size | None, weights: str | None, allow_partial: bool, as_json: bool
+) -> None:
+    """Print each layer's shape, parameters and BFLOPs.
+
+    MODEL is a cfg file or the name of a built-in model.
+
+    \b
+    Examples:
+      darkrun summary yolov4-tiny --size 608x352
+      darkrun summary model.cfg --weights model.weights
+    """
+    graph = read_cfg(model, size=size)
+    verdict = "" if weights is None else f"\nchecked  {_check(graph, weights, allow_partial)}"
+    click.echo(json.dumps(summary.as_json(graph)) if as_json else graph.summary() + verdict)
+
+
+def _check(graph: Graph, path: str, allow_partial: bool) -> str:
+    from darkrun.weights.reading import read_weights
+
+    lacking = read_weights(graph, path, allow_partial).invented
+    verdict = f"has none for layer {min(lacking)}" if lacking else "fits"
+    return f"{printable(path)} {verdict}"

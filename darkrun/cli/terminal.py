@@ -1,0 +1,58 @@
+"""What commands say on standard error: complaints and progress."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import click
+
+from darkrun.errors import printable
+
+Advance = Callable[[int, int | None], None]  # Takes how many are done, and of how many if known.
+
+_COLOURS = {"error": "red", "warning": "yellow"}
+
+
+def complain(kind: Literal["error", "warning"], message: object) -> None:
+    label = f"{kind}:"
+    if not os.environ.get("NO_COLOR"):
+        label = click.style(label, fg=_COLOURS[kind], bold=True)
+    click.echo(f"{label} {printable(str(message))}", err=True)
+
+
+def counted(number: int, noun: str) -> str:
+    """``1 picture``, ``1,200 pictures``."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+@contextmanager
+def progress_bar(title: str, *, in_bytes: bool = False) -> Iterator[Advance]:
+    """A bar with the rate and the time left, if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich import progress
+    from rich.console import Console
+    from rich.text import Text
+
+    class Rate(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> Text:
+            return Text(f"{task.speed or 0:.1f}/s", style="progress.data.speed")
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn(),
+        progress.TransferSpeedColumn() if in_bytes else Rate(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True, soft_wrap=True),
+        refresh_per_second=4,
+        transient=True,
+        # Results on the same terminal must scroll above the bar; those in a file must stay there.
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    with bar:
+        task = bar.add_task(printable(title), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
