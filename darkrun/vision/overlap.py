@@ -1,0 +1,55 @@
+"""Doing the next pieces of work while the caller uses the last, in order and in bounded memory."""
+
+import threading
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from queue import SimpleQueue
+from typing import TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_PATIENCE = 1.0  # Seconds to wait for a reader that may be blocked for good, as on a silent pipe.
+
+
+def prefetched(items: Iterable[T], ahead: int) -> Generator[T, None, None]:
+    """``items``, iterated on another thread that keeps at most ``ahead`` of them waiting."""
+    ready: SimpleQueue[tuple[T] | BaseException | None] = SimpleQueue()
+    room, abandoned = threading.Semaphore(ahead), threading.Event()
+
+    def read() -> None:
+        try:
+            iterator = iter(items)
+            while room.acquire() and not abandoned.is_set():
+                ready.put((next(iterator),))
+        except StopIteration:
+            ready.put(None)
+        except BaseException as error:
+            ready.put(error)
+
+    reader = threading.Thread(target=read, name="darkrun-reader", daemon=True)
+    reader.start()
+    try:
+        while (parcel := ready.get()) is not None:
+            if isinstance(parcel, BaseException):
+                raise parcel
+            room.release()
+            yield parcel[0]
+    finally:
+        abandoned.set()
+        room.release()
+        reader.join(_PATIENCE)
+
+
+def ordered_map(
+    function: Callable[[T], U], items: Iterable[T], workers: int = 1, ahead: int = 4
+) -> Generator[U, None, None]:
+    """``map`` on ``workers`` threads. ``items`` is iterated on one more."""
+    pool = ThreadPoolExecutor(workers, "darkrun-worker")
+    try:
+        with closing(prefetched((pool.submit(function, item) for item in items), ahead)) as futures:
+            for future in futures:
+                yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
