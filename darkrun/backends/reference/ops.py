@@ -1,4 +1,4 @@
-"""Each primitive on one (channels, height, width) array."""
+"""Each primitive on one (channels, height, width) array, in the precision of its input."""
 
 from collections.abc import Iterator
 from functools import singledispatch
@@ -49,7 +49,7 @@ def correlate(x: Values, weights: Values, window: Window, groups: int, outside: 
     count, depth = weights.shape[:2]
     shape = window.over(Shape(*x.shape), count)
     by_tap = np.moveaxis(weights.reshape(groups, count // groups, depth, -1), 3, 0)
-    total = np.zeros((groups, count // groups, shape.h * shape.w), np.float32)
+    total = np.zeros((groups, count // groups, shape.h * shape.w), x.dtype)
     for matrix, seen in zip(by_tap, taps(x, window, outside), strict=True):
         total += np.ascontiguousarray(matrix) @ np.ascontiguousarray(seen).reshape(
             groups, depth, -1
@@ -95,7 +95,7 @@ def first_maxima(x: Values, window: Window) -> tuple[Values, Values]:
 
 @evaluate.register
 def unpool(op: Unpool, x: Values, guide: Values) -> Values:
-    out = np.zeros((len(guide), guide[0].size + 1), np.float32)  # The last cell takes −1.
+    out = np.zeros((len(guide), guide[0].size + 1), x.dtype)  # The last cell takes −1.
     for plane, where, values in zip(out, first_maxima(guide, op.window)[1], x, strict=True):
         if op.accumulate:
             np.add.at(plane, where.ravel(), values.ravel())
