@@ -20,12 +20,16 @@ from darkrun.graph.graph import Graph, parse_cfg, read_cfg
 
 if TYPE_CHECKING:
     from darkrun.network import Network, load
+    from darkrun.vision.results import Classification, Detection, Detections
     from darkrun.weights.values import Weights, random_weights
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that reading a cfg waits for neither NumPy nor Pillow.
 _LAZY = {
+    "Classification": "vision.results",
+    "Detection": "vision.results",
+    "Detections": "vision.results",
     "Network": "network",
     "Weights": "weights.values",
     "load": "network",
@@ -36,9 +40,12 @@ __all__ = [
     "ArgumentError",
     "BackendError",
     "CfgError",
+    "Classification",
     "DarkrunError",
     "DarkrunWarning",
     "DataError",
+    "Detection",
+    "Detections",
     "Graph",
     "GraphBuilder",
     "ImageError",

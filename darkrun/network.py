@@ -1,29 +1,121 @@
 """A network: a graph, its weights, its class names and a backend."""
 
+import math
+
+from numpy.typing import ArrayLike
+
+from darkrun import companions
+from darkrun.arguments import fraction
 from darkrun.backends import Backend
-from darkrun.engine import Engine
-from darkrun.errors import PathLike
+from darkrun.errors import ArgumentError, PathLike
 from darkrun.graph.graph import Graph, Size, as_size, read_cfg
+from darkrun.vision import classifier, steps
+from darkrun.vision.classes import Classes, NamedEngine
+from darkrun.vision.detector import Detector
+from darkrun.vision.pictures import Picture, read_pixels, source_of
+from darkrun.vision.results import Classification, Detections
 from darkrun.weights.reading import read_weights
-from darkrun.weights.values import Weights
+from darkrun.weights.values import Floats, Weights
 
 
-class Network(Engine):
-    pass
+class Network(NamedEngine):
+    """A model ready to run, as ``load`` gives it. Any number of threads may call it at once."""
+
+    def __repr__(self) -> str:
+        shape, layers = self.graph.input_shape.describe(), len(self.graph.layers)
+        return f"<Network of {layers} layers on {shape}, backend {self.backend.name}>"
+
+    def boxes(self, x: ArrayLike, threshold: float | None = None) -> Floats:
+        """The boxes that Darknet lists for a batch of one, before NMS.
+
+        A row is centre x and y, width and height as fractions of the input, objectness, and a score
+        for each class. Scores not above ``threshold`` are 0, and yolo heads drop such boxes.
+        """
+        least = -math.inf if threshold is None else fraction(threshold, "threshold")
+        outputs = self.forward(x)
+        if len(outputs[0]) != 1:
+            raise ArgumentError(f"the batch holds {len(outputs[0])} pictures", "give one at a time")
+        return steps.decode(self.graph, outputs, least, self.backend, every=True).rows
+
+    def detect(
+        self,
+        picture: Picture,
+        *,
+        threshold: float = 0.25,
+        nms: float = 0.45,
+        letterbox: bool | None = None,
+        bgr: bool = False,
+        classes: Classes | None = None,
+        best_class: bool = False,
+        agnostic: bool = False,
+        max_detections: int | None = None,
+        tile: bool = False,
+    ) -> Detections:
+        """The objects in a file, a Pillow image or a uint8 array of height × width × channels.
+
+        Args:
+            threshold: The confidence that a detection must exceed.
+            nms: The overlap above which the weaker of two boxes is dropped. 0 drops none.
+            letterbox: Whether to keep the picture's proportions. None is as the cfg says.
+            bgr: Whether an array is in OpenCV's order.
+            classes: The names or numbers of the only classes to report.
+            best_class: Report each box once, under its best class.
+            agnostic: Let boxes of different classes suppress each other.
+            max_detections: Report only this many, the best.
+            tile: Also search overlapping tiles of the network's size, for small objects.
+        """
+        detector = Detector(
+            self,
+            threshold=threshold,
+            nms=nms,
+            letterbox=letterbox,
+            classes=classes,
+            best_class=best_class,
+            agnostic=agnostic,
+            max_detections=max_detections,
+            tile=tile,
+        )
+        pixels = read_pixels(picture, channels=self.graph.input_shape.c, bgr=bgr)
+        return detector(pixels, source_of(picture))
+
+    def classify(self, picture: Picture, *, top: int = 5, bgr: bool = False) -> Classification:
+        """The ``top`` likeliest classes of a picture."""
+        pixels = read_pixels(picture, channels=classifier.read_channels(self.graph), bgr=bgr)
+        return classifier.classify(self, pixels, top, source_of(picture))
 
 
 def load(
     cfg: PathLike | Graph,
-    weights: PathLike | bytes | Weights,
+    weights: PathLike | bytes | Weights | None = None,
     *,
+    names: companions.Names | None = None,
     size: Size | None = None,
     backend: str = "cpu",
     threads: int | None = None,
     half: bool = False,
     allow_partial: bool = False,
+    encoding: str | None = None,
 ) -> Network:
-    graph = cfg if isinstance(cfg, Graph) else read_cfg(cfg, size=size)
-    graph = graph if size is None else graph.resize(*as_size(size))
+    """Load a model from a cfg file, a built-in name or a graph.
+
+    Args:
+        weights: A file, its bytes or ``Weights``. By default, STEM.weights beside the cfg.
+        names: A names or ``.data`` file, or a list. By default, STEM.names beside the cfg.
+        size: The input's side, or its (width, height), in place of the cfg's.
+        backend: "cpu", "reference" or "cuda".
+        threads: How many the cpu backend uses. By default, as many as this process may.
+        half: Compute in half precision, on "cuda".
+        allow_partial: Accept weights that are too short or too long.
+        encoding: That of the names file, if it is not UTF-8, UTF-16 or Windows-1252.
+    """
+    runner = Backend(backend, threads, half)
+    if isinstance(cfg, Graph):
+        graph = cfg if size is None else cfg.resize(*as_size(size))
+    else:
+        graph = read_cfg(cfg, size=size)
+    weights = companions.find_weights(graph) if weights is None else weights
+    if weights is None:
+        raise companions.missing_weights(graph)
     if not isinstance(weights, Weights):
         weights = read_weights(graph, weights, allow_partial)
-    return Network(graph, weights, Backend(backend, threads, half))
+    return Network(graph, weights, runner, companions.class_names(graph, names, encoding))

@@ -1,0 +1,1 @@
+"""From pictures to answers: reading, fitting, decoding, NMS, tiling, drawing and accuracy."""

@@ -1,0 +1,69 @@
+"""Class names and numbers."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkrun.backends import Backend
+from darkrun.engine import Engine
+from darkrun.errors import ArgumentError, listed, quoted
+from darkrun.graph.graph import Graph
+from darkrun.graph.keys import closest
+from darkrun.weights.values import Weights
+
+Classes = Iterable[str | int] | str | int
+
+
+class NamedEngine(Engine):
+    """An engine that knows what its classes are called."""
+
+    def __init__(
+        self, graph: Graph, weights: Weights, backend: Backend, names: Sequence[str] = ()
+    ) -> None:
+        super().__init__(graph, weights, backend)
+        self._names = list(names)
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each class. One that was given none is called by its number."""
+        return [self._name(class_id) for class_id in range(self.graph.classes)]
+
+    def _name(self, class_id: int) -> str:
+        return (class_id < len(self._names) and self._names[class_id]) or str(class_id)
+
+
+def names_of(class_ids: NDArray[np.int64], network: NamedEngine) -> NDArray[np.str_]:
+    return np.array([network._name(class_id) for class_id in class_ids.tolist()], np.str_)
+
+
+def chosen_classes(classes: Classes, names: Sequence[str]) -> NDArray[np.bool_]:
+    """For each class, whether ``classes`` holds its name or its number."""
+    chosen = np.zeros(len(names), np.bool_)
+    single = isinstance(classes, str) or not isinstance(classes, Iterable)
+    for wanted in [classes] if single else classes:  # type: ignore[union-attr]
+        chosen[_numbers(wanted, names)] = True
+    return chosen
+
+
+def _numbers(wanted: object, names: Sequence[str]) -> list[int]:
+    """A name comes before a number, and several classes may share one."""
+    if isinstance(wanted, str):
+        for spelling in (str, lambda name: name.strip().casefold()):
+            if found := [i for i, name in enumerate(names) if spelling(name) == spelling(wanted)]:
+                return found
+        if not (wanted.strip().isdecimal() and len(wanted) < 12):
+            meant = closest(wanted, names)
+            known = listed(names, "or") if len(names) <= 10 else f"a name, such as {names[0]}"
+            cure = f"did you mean {meant}?" if meant else f"give {known}"
+            raise ArgumentError(f"there is no class named '{quoted(wanted)}'", cure)
+        wanted = int(wanted)
+    if (
+        isinstance(wanted, bool)
+        or not isinstance(wanted, numbers.Integral)
+        or not 0 <= int(wanted) < len(names)
+    ):
+        cure = f"give a name, or a number from 0 to {len(names) - 1}"
+        raise ArgumentError(f"there is no class {quoted(repr(wanted))}", cure)
+    return [int(wanted)]

@@ -1,0 +1,87 @@
+"""Each kernel's arguments."""
+
+from typing import NamedTuple
+
+from darkrun.native.abi import BytePtr, FloatPtr, IntPtr, defined_in
+
+WORD_CHANNELS = 4  # The bytes of a pixel that the resize moves as one word.
+
+
+@defined_in("vision")
+class Resize(NamedTuple):
+    """Bilinear sampling of bytes into planes of floats, as ``placement.Taps`` describes it."""
+
+    pixels: BytePtr
+    pixel: int  # The bytes to the next pixel, line and channel. Any may be negative.
+    line: int
+    channel: int
+    channels: int  # At most WORD_CHANNELS.
+    word_columns: int  # The leading columns whose pixels can be read as words, within the line.
+    columns: IntPtr  # Two rows of ``padded`` values each, as are the weights.
+    column_weights: FloatPtr
+    width: int
+    padded: int  # The width in whole vectors.
+    rows: IntPtr  # Pairs, as are the weights.
+    row_weights: FloatPtr
+    height: int
+    out: FloatPtr
+    out_line: int
+    out_plane: int
+    words: IntPtr  # Room for 2 × padded.
+    lines: FloatPtr  # Room for 2 × channels × padded.
+
+
+@defined_in("vision")
+class Decode(NamedTuple):
+    """Append one head's boxes to ``rows``. The fields from ``form`` on are ``heads.Layout``'s."""
+
+    output: FloatPtr
+    rows: FloatPtr
+    row_length: int
+    index: IntPtr
+    count: IntPtr  # The rows so far.
+    first_index: int
+    threshold: float
+    every: int
+    anchors: FloatPtr
+    parents: IntPtr
+    form: int
+    grid_rows: int
+    grid_columns: int
+    per_cell: int
+    classes: int
+    box_start: int
+    box_cell: int
+    box_anchor: int
+    box_entry: int
+    objectness_start: int
+    objectness_cell: int
+    objectness_anchor: int
+    class_start: int
+    class_cell: int
+    class_anchor: int
+    class_entry: int
+    corner: float
+
+
+# The flags that make up a head's form.
+SQUARE_SIZE, EXP_SIZE, RAW_CENTRE, UNCERTAIN, TREE, CLASSFIX, LISTS_ALL, HIDES_OBJECTNESS = (
+    1 << bit for bit in range(8)
+)
+
+
+@defined_in("vision")
+class Suppress(NamedTuple):
+    """Darknet's NMS, in place."""
+
+    rows: FloatPtr
+    count: int
+    classes: int
+    limit: float
+    penalised: int  # Whether the distance between centres lessens the overlap.
+    power: float
+    ranks: IntPtr  # Rising at first; afterwards, sorting by them gives Darknet's list order.
+    order: IntPtr  # Room for ``count``, as have the next three.
+    spare: IntPtr
+    cells: IntPtr
+    scores: FloatPtr
