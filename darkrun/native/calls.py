@@ -18,3 +18,4 @@ class Run(NamedTuple):
     me: int  # 0 is the caller, who alone must wait for the end.
     bases: WordPtr
     give_way: int  # The address of the system's call to yield the core.
+    on_step: int  # The address of a procedure to call before each step and at the end, or 0.

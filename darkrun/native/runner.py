@@ -28,6 +28,8 @@ def run_tape(run: Run) -> None:
     for step in range(run.step_count):
         first, count = run.steps[step], run.steps[step + 1] - run.steps[step]
         wait_for(run, first)
+        if run.on_step:
+            call_procedure(run.on_step)
         finished = 0
         for turn in range(run.threads):
             owner = (run.me + turn) % run.threads
@@ -45,3 +47,5 @@ def run_tape(run: Run) -> None:
             atomic_add(run.done, finished)
     if run.me == 0:
         wait_for(run, run.steps[run.step_count])
+    if run.on_step:
+        call_procedure(run.on_step)

@@ -149,6 +149,15 @@ def store_block(builder: Any, pointer: Any, stride: Any, block: Any) -> None:
     _store(builder, pointer, stride, block)
 
 
+@instruction(lambda *_: types.none)
+def store_rows(builder: Any, pointer: Any, stride: Any, block: Any, rows: Any) -> None:
+    """Store only the first ``rows`` rows."""
+    for i, row in enumerate(unpack(builder, block)):
+        with builder.if_then(builder.icmp_signed("<", word(i), word(rows))):
+            for j, vector in enumerate(row):
+                builder.store(vector, _vector_at(builder, pointer, stride, i, j), align=4)
+
+
 @instruction(lambda pointer, stride, rows: BlockType(rows.literal_value, 1))
 def broadcast(builder: Any, pointer: Any, stride: Any, rows: int) -> Any:
     """A column whose row i has ``pointer[i * stride]`` in every lane."""

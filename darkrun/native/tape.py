@@ -1,7 +1,7 @@
 """A tape: steps of independent tasks, each a list of kernel calls, run as one compiled call."""
 
 import ctypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -17,6 +17,7 @@ Task = Iterable[Call]
 Step = Iterable[Task]  # Its tasks may run in any order, and at once.
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)  # Releases the GIL.
+_PROCEDURE = ctypes.CFUNCTYPE(None)
 _NO_BASES = bytes(8)  # Only the absolute slot.
 _LINE = 16  # Words that keep two counters out of one cache line, and its prefetched twin.
 
@@ -67,6 +68,7 @@ class Tape:
         threads: int,
         buffers: Sequence[NDArray[Any]] = (),
         scratch: Sequence[NDArray[Any]] = (),
+        on_step: Callable[[], None] | None = None,
     ) -> None:
         """``buffers`` fill the free slots in order. ``scratch`` has an array for each thread."""
         threads = min(threads, self._widest)
@@ -81,8 +83,13 @@ class Tape:
         # Helpers hold all this, in case an exception takes the caller away while they work.
         memory = self, counters, bases, buffers, scratch
 
-        def join(me: int, _held: object) -> None:
-            call(Run(*shared, me, first_bases + 8 * slots * me, team.GIVE_WAY), self._target)  # type: ignore[arg-type]
+        def join(me: int, _held: object, procedure: int = 0) -> None:
+            own = me, first_bases + 8 * slots * me, team.GIVE_WAY, procedure
+            call(Run(*shared, *own), self._target)  # type: ignore[arg-type]
 
         team.offer(partial(join, me, memory) for me in range(1, threads))
-        join(0, memory)
+        if on_step is None:
+            join(0, memory)
+        else:
+            callback = _PROCEDURE(on_step)
+            join(0, memory, ctypes.cast(callback, ctypes.c_void_p).value or 0)

@@ -6,6 +6,7 @@ from darkrun.native.abi import FloatPtr, IntPtr, defined_in
 from darkrun.program.primitives import Function
 
 FUNCTIONS: tuple[str, ...] = get_args(Function)
+TUNED_FUNCTIONS = ("logistic", "swish", "mish")  # Each has a variant of ``Map`` to itself.
 OPERATIONS = ("add", "multiply", "divide", "maximum")
 DEPTHWISE_TILES = (1, 5, 8)  # Pixels that one variant computes at once.
 STEM_TILE = 6
@@ -132,10 +133,11 @@ class Depthwise(NamedTuple):
 
 @defined_in("winograd")
 class TransformInput(NamedTuple):
-    """``Bᵀ·d·B`` for a run of tiles, numbered row by row. The variant is the tile's side."""
+    """``Bᵀ·d·B`` for a run of tiles, numbered row by row. The variant is the scheme's."""
 
-    x: FloatPtr  # The whole image.
+    x: FloatPtr
     x_pixel: int
+    x_line: int
     height: int
     width: int
     top: int  # The padding.
@@ -160,8 +162,9 @@ class TransformOutput(NamedTuple):
     first: int
     tiles: int
     vectors: int
-    out: FloatPtr  # The whole image.
+    out: FloatPtr
     out_pixel: int
+    out_line: int
     height: int  # Before pooling.
     width: int
     bias: FloatPtr
@@ -169,6 +172,7 @@ class TransformOutput(NamedTuple):
     slope: float
     addend: FloatPtr
     addend_pixel: int  # 0 if there is none.
+    addend_line: int
     pooled: int
 
 

@@ -1,7 +1,7 @@
 """Kernels that treat each value alone."""
 
 from darkrun.backends.cpu.kernels import functions
-from darkrun.backends.cpu.kernels.calls import FUNCTIONS, OPERATIONS, Map, Zip
+from darkrun.backends.cpu.kernels.calls import FUNCTIONS, OPERATIONS, TUNED_FUNCTIONS, Map, Zip
 from darkrun.native.entry import inline, kernel
 from darkrun.native.simd import LANES, Block, full, if_greater, load, maximum, minimum, power, store
 
@@ -51,7 +51,7 @@ def define_map(fixed: int) -> None:
     kernel(map_values, fixed)
 
 
-for variant in (0, LOGISTIC, SWISH, MISH):
+for variant in (0, *map(FUNCTIONS.index, TUNED_FUNCTIONS)):
     define_map(variant)
 
 

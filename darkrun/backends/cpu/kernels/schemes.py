@@ -6,28 +6,66 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# Where each scheme evaluates its polynomials, besides at infinity. Points near ±1 keep the rounding
-# error small, and ± pairs halve the work of the transforms.
-POINTS = {
-    2: (0, 1, -1),
-    3: (0, 1, -1, 2),
-    4: (0, 0.625, -0.625, 1.5, -1.5),
-    6: (0, 1, -1, 0.5, -0.5, 2, -2),
+# Where polynomials are evaluated, besides at infinity, by the number of points. Points near ±1 keep
+# the rounding error small, and ± pairs halve the work of the transforms.
+_POINTS = {
+    2: (0, 1),
+    3: (0, 1, -1),
+    4: (0, 1, -1, 2),
+    5: (0, 0.625, -0.625, 1.5, -1.5),
+    7: (0, 1, -1, 0.5, -0.5, 2, -2),
 }
 
 
-class Scheme(NamedTuple):
+class Matrices(NamedTuple):
     inputs: NDArray[np.float64]  # Bᵀ
     filters: NDArray[np.float64]  # G
     outputs: NDArray[np.float64]  # Aᵀ
 
 
+class Scheme(NamedTuple):
+    side: int  # Of a tile of output.
+    stride: int = 1
+
+    @property
+    def span(self) -> int:
+        """The side of a tile of input, and of its transform."""
+        return (self.side - 1) * self.stride + 3
+
+    @property
+    def points(self) -> int:
+        return self.span**2
+
+    @property
+    def variant(self) -> int:
+        return 10 * self.stride + self.side
+
+    def tiles(self, length: int) -> int:
+        return -(-length // self.side)
+
+    def matrices(self) -> Matrices:
+        return _unstrided(self.side, 3) if self.stride == 1 else _strided(self.side)
+
+
+SCHEMES = (Scheme(2), Scheme(3), Scheme(4), Scheme(6), Scheme(2, 2), Scheme(4, 2))
+
+
 @cache
-def scheme(side: int) -> Scheme:
-    points = np.array(POINTS[side], np.float64)
+def _unstrided(side: int, taps: int) -> Matrices:
+    points = np.array(_POINTS[side + taps - 2], np.float64)
     others = [np.delete(points, index) for index in range(len(points))]
     inputs = [[*np.poly(roots)[::-1], 0] for roots in others] + [np.poly(points)[::-1]]
     divisors = [[np.prod(point - roots)] for point, roots in zip(points, others, strict=True)]
-    filters = [*(points[:, None] ** np.arange(3) / divisors), np.eye(3)[-1]]
+    filters = [*(points[:, None] ** np.arange(taps) / divisors), np.eye(taps)[-1]]
     outputs = [*(points[:, None] ** np.arange(side)), np.eye(side)[-1]]
-    return Scheme(np.array(inputs).round(12), np.array(filters), np.array(outputs).T)
+    return Matrices(np.array(inputs).round(12), np.array(filters), np.array(outputs).T)
+
+
+@cache
+def _strided(side: int) -> Matrices:
+    """At stride 2 the even inputs meet the outer taps, as F(m, 2), and the odd ones the middle."""
+    even, span = _unstrided(side, 2), 2 * side + 1
+    inputs, filters = np.zeros((span, span)), np.zeros((span, 3))
+    inputs[: side + 1, ::2], inputs[side + 1 :, 1::2] = even.inputs, np.eye(side)
+    filters[: side + 1, ::2], filters[side + 1 :, 1] = even.filters, 1
+    return Matrices(inputs, filters, np.hstack([even.outputs, np.eye(side)]))

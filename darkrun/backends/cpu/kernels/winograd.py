@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from darkrun.backends.cpu.kernels import functions
 from darkrun.backends.cpu.kernels.calls import FUNCTIONS, TransformInput, TransformOutput
-from darkrun.backends.cpu.kernels.schemes import POINTS, scheme
+from darkrun.backends.cpu.kernels.schemes import SCHEMES, Scheme
 from darkrun.native.abi import FloatPtr
 from darkrun.native.entry import inline, kernel
 from darkrun.native.intrinsics import instruction
@@ -82,37 +82,40 @@ def copy_clipped(
         for j in range(span):
             cell = patch + (i * span + j) * LANES
             if 0 <= top + i < t.height and 0 <= left + j < t.width:
-                store(cell, load(x + (i * t.width + j) * t.x_pixel))
+                store(cell, load(x + (i * t.x_line + j * t.x_pixel)))
             else:
                 store(cell, 0)
 
 
-def define_input(side: int) -> None:
-    span, times = side + 2, multiplier(scheme(side).inputs)
+def define_input(scheme: Scheme) -> None:
+    span, step, times = (
+        scheme.span,
+        scheme.side * scheme.stride,
+        multiplier(scheme.matrices().inputs),
+    )
     row, room = span * LANES, span * span * LANES
 
     def transform_input(t: TransformInput) -> None:
         patch, half = stack_floats(room), stack_floats(room)
         for tile in range(t.tiles):
-            top = (t.first + tile) // t.across * side - t.top
-            left = (t.first + tile) % t.across * side - t.left
+            top = (t.first + tile) // t.across * step - t.top
+            left = (t.first + tile) % t.across * step - t.left
             inside = 0 <= top <= t.height - span and 0 <= left <= t.width - span
             for vector in range(t.vectors):
-                x = t.x + ((top * t.width + left) * t.x_pixel + vector * LANES)
-                pixel, line = t.x_pixel, t.x_pixel * t.width
+                x = t.x + (top * t.x_line + left * t.x_pixel + vector * LANES)
+                pixel, line = t.x_pixel, t.x_line
                 if not inside:
                     copy_clipped(t, x, top, left, span, patch)
                     x, pixel, line = patch, LANES, row
                 for i in range(span):
-                    store_block(
-                        half + i * LANES, row, times(load_block(x + i * line, pixel, span, 1))
-                    )
+                    cells = load_block(x + i * line, pixel, span, 1)
+                    store_block(half + i * LANES, row, times(cells))
                 out = t.out + (tile * t.out_tile + vector * LANES)
                 for j in range(span):
                     points = times(load_block(half + j * row, LANES, span, 1))
                     store_block(out + j * t.out_point, span * t.out_point, points)
 
-    kernel(transform_input, side)
+    kernel(transform_input, scheme.variant)
 
 
 @inline
@@ -120,27 +123,25 @@ def finish_clipped(
     t: TransformOutput, cells: FloatPtr, side: int, top: int, left: int, lane: int
 ) -> None:
     """The general end of a tile: any function, and only the pixels inside the image."""
-    for i in range(min(side, t.height - top)):
-        for j in range(min(side, t.width - left)):
-            v = load(cells + (i * side + j) * LANES)
+    for i in range(top, min(top + side, t.height)):
+        for j in range(left, min(left + side, t.width)):
+            v = load(cells + ((i - top) * side + j - left) * LANES)
             if t.function == MISH:
                 v = functions.mish(v)
             elif t.function == SWISH:
                 v = functions.swish(v)
             else:
                 v = maximum(v * t.slope, v)
-            place = (top + i) * t.width + left + j
             if t.addend_pixel:
-                v = v + load(t.addend + (place * t.addend_pixel + lane))
-            if t.pooled:
-                place = ((top + i) >> 1) * ((t.width + 1) >> 1) + ((left + j) >> 1)
-                if (i | j) & 1:
-                    v = maximum(v, load(t.out + (place * t.out_pixel + lane)))
-            store(t.out + (place * t.out_pixel + lane), v)
+                v = v + load(t.addend + (i * t.addend_line + j * t.addend_pixel + lane))
+            out = t.out + ((i >> t.pooled) * t.out_line + (j >> t.pooled) * t.out_pixel + lane)
+            if (i | j) & t.pooled:
+                v = maximum(v, load(out))
+            store(out, v)
 
 
-def define_output(side: int) -> None:
-    span, times = side + 2, multiplier(scheme(side).outputs)
+def define_output(scheme: Scheme) -> None:
+    side, span, times = scheme.side, scheme.span, multiplier(scheme.matrices().outputs)
     row, room = span * LANES, span * span * LANES
 
     def transform_output(t: TransformOutput) -> None:
@@ -149,43 +150,38 @@ def define_output(side: int) -> None:
             top = (t.first + tile) // t.across * side
             left = (t.first + tile) % t.across * side
             plain = top + side <= t.height and left + side <= t.width and t.function == RECTIFY
+            corner = t.out + ((top >> t.pooled) * t.out_line + (left >> t.pooled) * t.out_pixel)
             for vector in range(t.vectors):
                 lane = vector * LANES
                 products, bias = t.products + (tile * t.products_tile + lane), load(t.bias + lane)
                 for j in range(span):
-                    points = load_block(
-                        products + j * t.products_point, span * t.products_point, span, 1
-                    )
+                    column = products + j * t.products_point
+                    points = load_block(column, span * t.products_point, span, 1)
                     store_block(half + j * LANES, row, times(points))
                 if plain and t.pooled:
-                    for i in range(0, side, 2):
-                        upper = times(load_block(half + i * row, LANES, span, 1))
-                        lower = times(load_block(half + (i + 1) * row, LANES, span, 1))
+                    for i in range(side // 2):
+                        upper = times(load_block(half + 2 * i * row, LANES, span, 1))
+                        lower = times(load_block(half + (2 * i + 1) * row, LANES, span, 1))
                         most = pairwise_maximum(maximum(upper, lower)) + bias
-                        place = ((top + i) >> 1) * ((t.width + 1) >> 1) + (left >> 1)
-                        store_block(
-                            t.out + (place * t.out_pixel + lane),
-                            t.out_pixel,
-                            maximum(most * t.slope, most),
-                        )
+                        out = corner + (i * t.out_line + lane)
+                        store_block(out, t.out_pixel, maximum(most * t.slope, most))
                     continue
                 for i in range(side):
                     v = times(load_block(half + i * row, LANES, span, 1)) + bias
                     if not plain:
                         store_block(cells + i * side * LANES, LANES, v)
                         continue
-                    v, place = maximum(v * t.slope, v), (top + i) * t.width + left
+                    v = maximum(v * t.slope, v)
                     if t.addend_pixel:
-                        v = v + load_block(
-                            t.addend + (place * t.addend_pixel + lane), t.addend_pixel, side, 1
-                        )
-                    store_block(t.out + (place * t.out_pixel + lane), t.out_pixel, v)
+                        place = (top + i) * t.addend_line + left * t.addend_pixel + lane
+                        v = v + load_block(t.addend + place, t.addend_pixel, side, 1)
+                    store_block(corner + (i * t.out_line + lane), t.out_pixel, v)
                 if not plain:
                     finish_clipped(t, cells, side, top, left, lane)
 
-    kernel(transform_output, side)
+    kernel(transform_output, scheme.variant)
 
 
-for tile_side in POINTS:
-    define_input(tile_side)
-    define_output(tile_side)
+for each in SCHEMES:
+    define_input(each)
+    define_output(each)

@@ -1,0 +1,17 @@
+"""The tuned backend.
+
+``selection`` turns ops into stages, ``chains`` fuses stages into steps and cuts those into tasks,
+and ``plan`` gives every tensor its memory and packs the tasks' kernel calls into one tape.
+"""
+
+from collections.abc import Sequence
+
+from darkrun.backends import Backend
+from darkrun.backends.cpu.plan import Plan
+from darkrun.native.cores import available_cores
+from darkrun.native.target import current
+from darkrun.program.program import Program, Tensor
+
+
+def build(program: Program, results: Sequence[Tensor], backend: Backend) -> Plan:
+    return Plan(program, results, current(), backend.threads or available_cores())

@@ -1,0 +1,58 @@
+"""Choosing between direct convolution and Winograd's schemes, from shapes and the CPU alone."""
+
+from typing import NamedTuple
+
+from darkrun.backends.cpu import costs
+from darkrun.backends.cpu.kernels.schemes import SCHEMES, Scheme
+from darkrun.backends.cpu.stages.winograd import tile_cycles
+from darkrun.graph.shape import Shape
+from darkrun.native.target import Target
+from darkrun.program.primitives import BinaryConv, Conv
+from darkrun.program.program import Program, Tensor
+
+# Transformed weights are up to nine times larger. They may take this many bytes, or this multiple
+# of the weights file, whichever is more.
+FREE_BYTES, GROWTH = 256 << 20, 2.3
+
+_PRICES = (0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 3, 1e9)  # Cycles that a byte must save.
+
+
+class _Option(NamedTuple):
+    scheme: Scheme | None
+    cycles: float
+    size: int
+
+
+def choose_schemes(program: Program, target: Target) -> dict[Tensor, Scheme]:
+    """The convolutions that use Winograd. The choice is the same whichever results are wanted."""
+    # The largest tile rounds too coarsely for a value whose sign an XNOR layer will take.
+    signs = any(isinstance(node.op, BinaryConv) for node in program.nodes)
+    schemes = [scheme for scheme in SCHEMES if not signs or scheme.side < 6]
+    options = {
+        tensor: _options(node.op, node.shape, schemes, target)
+        for tensor, node in enumerate(program.nodes)
+        if isinstance(node.op, Conv)
+    }
+    budget = max(FREE_BYTES, GROWTH * sum(direct.size for direct, *_ in options.values()))
+    for price in _PRICES:
+        chosen = {t: min(o, key=lambda x: x.cycles + price * x.size) for t, o in options.items()}
+        if sum(option.size for option in chosen.values()) <= budget:
+            break
+    return {tensor: option.scheme for tensor, option in chosen.items() if option.scheme}
+
+
+def _options(op: Conv, shape: Shape, schemes: list[Scheme], target: Target) -> list[_Option]:
+    def option(scheme: Scheme | None, cycles: float, floats: int) -> _Option:
+        return _Option(scheme, costs.overlapped(cycles, 4 * floats / costs.MEMORY), 4 * floats)
+
+    window, depth = op.window, op.filters.raw.shape[1]
+    each_tap = depth * target.padded(shape.c)
+    direct = window.taps * each_tap
+    options = [option(None, shape.h * shape.w * direct / target.rate, direct)]
+    if (window.size, window.dilation, op.groups) == ((3, 3), 1, 1) and depth >= 8:
+        for scheme in schemes:
+            if window.stride == (scheme.stride, scheme.stride):
+                tiles = scheme.tiles(shape.h) * scheme.tiles(shape.w)
+                cycles = tiles * tile_cycles(scheme, depth, shape.c, target)
+                options.append(option(scheme, cycles, scheme.points * each_tap))
+    return options

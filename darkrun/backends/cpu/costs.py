@@ -1,0 +1,42 @@
+"""The machine that the cost models assume. Costs are one core's cycles.
+
+The figures are fixed, never measured at run time, so that a network always gets the same
+algorithms and gives the same bits.
+"""
+
+CACHE = 640 << 10  # Bytes that a task may expect to keep in its core's own cache.
+
+# Bytes a cycle from that cache, from the one that cores share, and from memory.
+NEAR, FAR, MEMORY = 32, 12, 5
+
+CALL = 60  # To start a kernel.
+TASK = 300  # To claim a task.
+STEP = 3000  # For all threads to meet.
+STRAGGLE = 0.05  # The share of a task by which threads finish apart.
+STRIP = 1 / 256  # For each byte written to a strip or read from it.
+TRANSFORM = 2.5  # For each vector of each of Winograd's points.
+
+
+def overlapped(computing: float, fetching: float) -> float:
+    """Weights are prefetched during arithmetic, which hides most of the shorter of the two."""
+    return max(computing, fetching) + 0.3 * min(computing, fetching)
+
+
+def makespan(tasks: int, each: float, threads: int) -> float:
+    return (-(-tasks // threads) + STRAGGLE) * (each + TASK) + STEP
+
+
+def task_counts(most: int, threads: int) -> list[int]:
+    """The numbers of pieces worth trying for something that divides into at most ``most``."""
+    counts, multiple = {1, most}, 1
+    while multiple < most:
+        counts |= {multiple, min(multiple * threads, most)}
+        multiple += max(1, multiple // 2)
+    return sorted(counts)
+
+
+def pieces(length: int, step: int, count: int) -> list[range]:
+    """``count`` nearly equal ranges that cover ``length``, cut at multiples of ``step``."""
+    units = -(-length // step)
+    cuts = [min(units * i // count * step, length) for i in range(count + 1)]
+    return [range(cuts[i], cuts[i + 1]) for i in range(count)]

@@ -1,0 +1,79 @@
+"""A program made ready to run: its steps, their memory, and the tape of their calls."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from darkrun.backends.cpu import memory
+from darkrun.backends.cpu.chains import form_steps
+from darkrun.backends.cpu.kernels import calls
+from darkrun.backends.cpu.memory import Value, whole_lines
+from darkrun.backends.cpu.packing import Packer
+from darkrun.backends.cpu.selection import ARENA, Selection
+from darkrun.backends.cpu.stages.base import Step
+from darkrun.limits import MEMORY
+from darkrun.native import library
+from darkrun.native.abi import UNITS, FloatPtr
+from darkrun.native.calls import Run
+from darkrun.native.tape import Tape
+from darkrun.native.target import Target
+from darkrun.program.lifetimes import Lifetime, place
+from darkrun.program.program import Program, Tensor
+from darkrun.weights.values import Floats
+
+# Compiled together, on several cores, and whether or not this size needs them all: another may.
+_COMMON = calls.Matmul, calls.TransformInput, calls.Map, calls.Stem, calls.Copy, Run
+
+
+class Plan:
+    """Immutable but for its pool of working memory, of which each caller takes one set."""
+
+    def __init__(
+        self, program: Program, results: Sequence[Tensor], target: Target, threads: int
+    ) -> None:
+        self.threads = threads
+        self.steps = form_steps(Selection(program, results, target).stages, threads)
+        self._shapes = [program[tensor].shape for tensor in results]
+        self._arena = _place_values(self.steps)
+        self._scratch = max((step.scratch for step in self.steps), default=0)
+        stages = list(dict.fromkeys(stage for step in self.steps for stage in step.stages))
+        self.weight_bytes = 4 * sum(stage.weight_floats for stage in stages)
+        self.working_bytes = 4 * (self._arena + threads * self._scratch)
+        results_bytes = 4 * sum(shape.size for shape in self._shapes)
+        MEMORY.check(self.weight_bytes + self.working_bytes + results_bytes, "the network needs")
+
+        library.require([UNITS[arguments] for arguments in _COMMON], target)
+        packer = Packer()
+        for stage in stages:
+            stage.prepare(packer)
+        scratch = [memory.allocate(packer.scratch) for _ in range(threads)]
+        Tape([packer.tasks], target).run(threads, scratch=scratch)
+        packer.publish()
+        self.tape = Tape((step.tasks() for step in self.steps), target)
+        self._idle: list[tuple[Floats, list[Floats]]] = []
+
+    def __call__(self, *inputs: Floats, on_step: Callable[[], None] | None = None) -> list[Floats]:
+        outputs = [np.empty((len(inputs[0]), *shape), np.float32) for shape in self._shapes]
+        try:
+            arena, scratch = self._idle.pop()
+        except IndexError:
+            arena = memory.allocate(self._arena)
+            scratch = [memory.allocate(self._scratch) for _ in range(self.threads)]
+        for arrays in zip(*inputs, *outputs, strict=True):
+            self.tape.run(self.threads, (arena, *arrays), scratch, on_step)
+        self._idle.append((arena, scratch))  # Not after an exception: helpers may be writing still.
+        return outputs
+
+
+def _place_values(steps: Sequence[Step]) -> int:
+    """Give each value an address in the arena, and return the arena's size."""
+    lifetimes: dict[Value, Lifetime] = {}
+    for index, step in enumerate(steps):
+        for root in (value.root() for value in step.values):
+            if root.address is None:
+                first = lifetimes[root].first if root in lifetimes else index
+                lifetimes[root] = Lifetime(whole_lines(root.floats), first, index)
+    offsets, size = place(lifetimes)
+    for value, offset in offsets.items():
+        value.address = FloatPtr.slot(ARENA) + offset
+    return size

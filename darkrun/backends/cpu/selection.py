@@ -1,0 +1,263 @@
+"""From ops to stages. A convolution takes in the ops after it that fit into its kernel's store."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import singledispatchmethod
+from typing import Any
+
+from darkrun.backends.cpu.algorithms import choose_schemes
+from darkrun.backends.cpu.kernels import calls
+from darkrun.backends.cpu.memory import Value, lengthened, staggered
+from darkrun.backends.cpu.stages import binary, direct, moving, pointwise, pooling
+from darkrun.backends.cpu.stages.base import Stage
+from darkrun.backends.cpu.stages.winograd import Winograd
+from darkrun.graph.shape import Shape, Window
+from darkrun.limits import MEMORY
+from darkrun.native.abi import FIRST_FREE_SLOT, FloatPtr
+from darkrun.native.target import Target
+from darkrun.program import primitives as ops
+from darkrun.program.program import Program, Tensor
+
+ARENA = FIRST_FREE_SLOT  # The caller's inputs take the slots after it, and then the results.
+
+
+@dataclass
+class _Ending:
+    """The ops that a convolution does in its store."""
+
+    last: Tensor
+    function: str = "rectify"
+    slope: float = 1
+    addend: Tensor | None = None
+    pooled: bool = False
+
+
+class Selection:
+    """``stages`` compute ``results`` into the caller's arrays."""
+
+    def __init__(self, program: Program, results: Sequence[Tensor], target: Target) -> None:
+        self.program, self.target = program, target
+        self.stages: list[Stage] = []
+        self._schemes = choose_schemes(program, target)
+        self._values: dict[Tensor, Value] = {}
+        self._signs: dict[Tensor, Value] = {}
+        self._constant_bytes = 0
+        self._layers = range(0)
+        given = [*program.inputs, *results]
+        arrays = [_callers(program[t].shape, slot) for slot, t in enumerate(given, ARENA + 1)]
+        self._inputs = dict(zip(program.inputs, arrays, strict=False))
+        self._outputs: dict[Tensor, list[Value]] = defaultdict(list)
+        for tensor, array in zip(results, arrays[len(self._inputs) :], strict=True):
+            self._outputs[tensor].append(array)
+        order = program.needed_for(results)
+        self._readers: dict[Tensor, list[Tensor]] = defaultdict(list)
+        for tensor in order:
+            for source in program[tensor].inputs:
+                self._readers[source].append(tensor)
+        self._select(order)
+
+    def _select(self, order: list[Tensor]) -> None:
+        self._absorbed: set[Tensor] = set()
+        waiting: dict[Tensor, tuple[Tensor, _Ending]] = {}  # Until an addend has been computed.
+        for tensor in order:
+            op, inputs, shape, layer = self.program[tensor]
+            self._layers = range(layer, layer + 1)
+            if isinstance(op, ops.Conv | ops.BinaryConv):
+                ending = self._ending(tensor, op)
+                waiting[ending.last] = tensor, ending
+            if tensor in waiting:
+                self._values[tensor] = self._convolution(*waiting.pop(tensor))
+            elif tensor not in self._absorbed and tensor not in self._inputs:
+                self._values[tensor] = self._emit(op, shape, *map(self._value, inputs))
+            for array in self._outputs.get(tensor, ()):
+                self._add(moving.ToPlanes, self._value(tensor), array)
+
+    def _fresh(self, shape: Shape) -> Value:
+        return Value(shape, staggered(self.target.padded(shape.c)))
+
+    def _add(self, kind: type[Stage], source: Value, output: Value | Shape, **more: Any) -> Value:
+        output = output if isinstance(output, Value) else self._fresh(output)
+        common = {"target": self.target, "layers": self._layers}
+        self.stages.append(kind(source=source, output=output, **common, **more))  # type: ignore[arg-type]
+        return output
+
+    def _value(self, tensor: Tensor) -> Value:
+        if tensor not in self._values:  # An input is converted only if a stage needs that.
+            planes = self._inputs[tensor]
+            self._values[tensor] = self._add(moving.FromPlanes, planes, planes.shape)
+        return self._values[tensor]
+
+    def _is_stem(self, tensor: Tensor) -> bool:
+        op, (source,), shape, _ = self.program[tensor]
+        return (
+            isinstance(op, ops.Conv)
+            and source in self._inputs
+            and self.program[source].shape.c <= 4
+            and (op.window.size, op.window.dilation, op.groups) == ((3, 3), 1, 1)
+            and op.window.stride in ((1, 1), (2, 2))
+            and shape.w >= calls.STEM_TILE
+        )
+
+    def _ending(self, tensor: Tensor, op: ops.Conv | ops.BinaryConv) -> _Ending:
+        ending, shape, scheme = (
+            _Ending(tensor),
+            self.program[tensor].shape,
+            self._schemes.get(tensor),
+        )
+        stem = self._is_stem(tensor)
+
+        def follower() -> ops.Op | None:
+            reader, *others = self._readers[ending.last] or [None]
+            free = reader is not None and not others and reader not in self._absorbed
+            return self.program[reader].op if free and ending.last not in self._outputs else None
+
+        def absorb() -> None:
+            (ending.last,) = self._readers[ending.last]
+            self._absorbed.add(ending.last)
+
+        self._absorbed.add(tensor)
+        if isinstance(after := follower(), ops.Activate) and not after.spare:
+            if after.function == "rectify" and 0 <= after.a <= 1:
+                ending.slope = after.a
+                absorb()
+            elif scheme and after.function in ("mish", "swish"):
+                ending.function = after.function
+                absorb()
+        after = follower()
+        if after == ops.Combine("add") and isinstance(op, ops.Conv) and not (stem or op.depthwise):
+            (addend,) = set(self.program[self._readers[ending.last][0]].inputs) - {ending.last}
+            if self.program[addend].shape == shape:
+                ending.addend = addend
+                absorb()
+        elif isinstance(after, ops.Pool) and _halves(after, shape):
+            stem_can = stem and op.window.stride == (1, 1) and shape.h % 2 == shape.w % 2 == 0
+            if stem_can or (scheme and scheme.side % 2 == 0):
+                ending.pooled = True
+                absorb()
+        return ending
+
+    def _convolution(self, tensor: Tensor, ending: _Ending) -> Value:
+        (op, (source,), _, layer), last = self.program[tensor], self.program[ending.last]
+        assert isinstance(op, ops.Conv | ops.BinaryConv)
+        self._layers = range(min(layer, last.layer), max(layer, last.layer) + 1)
+        own: dict[str, Any] = {"filters": op.filters, "window": op.window, "slope": ending.slope}
+        if ending.addend is not None:
+            own["other"] = self._value(ending.addend)
+        if isinstance(op, ops.BinaryConv):
+            return self._add(binary.Xnor, self._signs_of(source), last.shape, **own)
+        if self._is_stem(tensor):
+            planes = self._inputs[source]
+            return self._add(direct.Stem, planes, last.shape, **own, pooled=ending.pooled)
+        x = self._value(source)
+        if scheme := self._schemes.get(tensor):
+            more = {"scheme": scheme, "function": ending.function, "pooled": ending.pooled}
+            return self._add(Winograd, x, last.shape, **own, **more)
+        if op.depthwise:
+            return self._add(direct.Depthwise, x, last.shape, **own)
+        return self._add(direct.Direct, x, last.shape, **own, groups=op.groups)
+
+    def _signs_of(self, tensor: Tensor) -> Value:
+        if tensor not in self._signs:
+            x = self._value(tensor)
+            words = -(-x.shape.c // binary.WORD)
+            bits = Value(x.shape.with_channels(words), words)
+            self._signs[tensor] = self._add(binary.Signs, x, bits)
+        return self._signs[tensor]
+
+    @singledispatchmethod
+    def _emit(self, op: ops.Op, shape: Shape, *inputs: Value) -> Value:
+        raise NotImplementedError(type(op).__name__)
+
+    @_emit.register
+    def _constant(self, op: ops.Constant, shape: Shape) -> Value:
+        value = self._fresh(shape)
+        self._constant_bytes += 4 * value.floats
+        MEMORY.check(self._constant_bytes, "the network's constants need")
+        value.array = lengthened(op.values.transpose(1, 2, 0), value.pixel)
+        value.address = FloatPtr.to(value.array)
+        return value
+
+    @_emit.register
+    def _activate(self, op: ops.Activate, shape: Shape, x: Value) -> Value:
+        return self._add(pointwise.Activation, x, shape, op=op)
+
+    @_emit.register
+    def _combine(self, op: ops.Combine, shape: Shape, x: Value, other: Value) -> Value:
+        just_made = bool(self.stages) and other is self.stages[-1].output
+        if just_made and op.operation in ("add", "multiply") and other.shape == shape:
+            x, other = other, x  # A chain can go on only through the source.
+        return self._add(pointwise.Combination, x, shape, op=op, other=other)
+
+    @_emit.register(ops.Softmax)
+    @_emit.register(ops.RunSum)
+    def _runs(self, op: ops.Softmax | ops.RunSum, shape: Shape, x: Value) -> Value:
+        return self._add(pointwise.ChannelRuns, x, shape, op=op)
+
+    @_emit.register
+    def _pool(self, op: ops.Pool, shape: Shape, x: Value) -> Value:
+        window = op.window_on(x.shape)
+        if op.kind == "max" and min(window.size) > 3:  # Along the rows, then down the columns.
+            along, window = _one_axis(window, 1), _one_axis(window, 0)
+            x = self._add(pooling.PoolWindows, x, along.over(x.shape), window=along)
+        return self._add(pooling.PoolWindows, x, shape, window=window, mean=op.kind == "mean")
+
+    @_emit.register
+    def _unpool(self, op: ops.Unpool, shape: Shape, x: Value, guide: Value) -> Value:
+        mode = calls.ACCUMULATE if op.accumulate else calls.OVERWRITE
+        return self._add(pooling.AtMaxima, x, shape, other=guide, pooled_by=op.window, mode=mode)
+
+    @_emit.register
+    def _pick(self, op: ops.Pick, shape: Shape, x: Value, guide: Value) -> Value:
+        mode = calls.PICK
+        return self._add(pooling.AtMaxima, x, shape, other=guide, pooled_by=op.window, mode=mode)
+
+    @_emit.register
+    def _resample(self, op: ops.Resample, shape: Shape, x: Value) -> Value:
+        return self._add(moving.SelectPixels, x, shape, op=op)
+
+    @_emit.register
+    def _rearrange(self, op: ops.Rearrange, shape: Shape, x: Value) -> Value:
+        return self._add(moving.GatherValues, x, shape, op=op)
+
+    @_emit.register
+    def _slice(self, op: ops.Slice, shape: Shape, x: Value) -> Value:
+        if op.start % self.target.lanes == 0:
+            return self._fresh(shape).move_into(x, op.start)
+        tail = -shape.c % self.target.lanes
+        return self._add(moving.CopyChannels, x, shape, start=op.start, tail=tail)
+
+    @_emit.register
+    def _concat(self, op: ops.Concat, shape: Shape, *parts: Value) -> Value:
+        """A part that fills whole vectors is computed in its place. The others are copied."""
+        whole, start, lanes = self._fresh(shape), 0, self.target.lanes
+        for part in parts:
+            stop = start + part.shape.c
+            aligned = start % lanes == 0 and (stop % lanes == 0 or stop == shape.c)
+            if aligned and part.parent is None and part.address is None:
+                part.move_into(whole, start)
+            else:
+                place = self._fresh(part.shape).move_into(whole, start)
+                tail = -stop % lanes if stop == shape.c else 0
+                self._add(moving.CopyChannels, part, place, tail=tail)
+            start = stop
+        return whole
+
+
+def _callers(shape: Shape, slot: int) -> Value:
+    return Value(shape, shape.c, address=FloatPtr.slot(slot))
+
+
+def _halves(pool: ops.Pool, source: Shape) -> bool:
+    """Whether it takes the maximum of each 2×2 block, those cut by the edge included."""
+    window, halved = pool.window_on(source), ((source.h + 1) // 2, (source.w + 1) // 2)
+    blocks = replace(window, after=(0, 0)) == Window((2, 2), (2, 2))
+    return pool.kind == "max" and blocks and pool.shape(source).plane == halved
+
+
+def _one_axis(window: Window, axis: int) -> Window:
+    def only(pair: tuple[int, int], neutral: int) -> tuple[int, int]:
+        return (neutral, pair[1]) if axis else (pair[0], neutral)
+
+    size, stride = only(window.size, 1), only(window.stride, 1)
+    return Window(size, stride, only(window.before, 0), only(window.after, 0))

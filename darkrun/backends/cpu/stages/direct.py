@@ -1,0 +1,236 @@
+"""Convolutions that multiply each input by each weight."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from darkrun.backends.cpu import costs
+from darkrun.backends.cpu.kernels import calls
+from darkrun.backends.cpu.memory import View, allocate
+from darkrun.backends.cpu.packing import Packed, Packer, fold_into, with_vectors
+from darkrun.backends.cpu.stages.base import Box, Stage, clipped
+from darkrun.backends.cpu.stages.moving import zeros
+from darkrun.graph.shape import Window
+from darkrun.native.abi import NULL, Call, FloatPtr
+from darkrun.program.filters import Filters
+
+
+@dataclass(eq=False, kw_only=True)
+class Filtering(Stage):
+    """A stage with weights, packed in panels: ``channel_step`` filters side by side."""
+
+    channelwise = False
+
+    window: Window
+    filters: Filters
+    slope: float = 1  # Of the rectifier in the store.
+    pooled: bool = False  # Whether the store takes 2×2 maxima, as only some kinds can.
+
+    @property
+    def zoom(self) -> int:
+        return 2 if self.pooled else 1
+
+    @property
+    def channel_step(self) -> int:
+        return self.target.panel * self.target.lanes
+
+    @property
+    def weight_floats(self) -> int:
+        return self.target.padded(self.channels) * self.filters.raw[0].size
+
+    @property
+    def multiplies(self) -> int:
+        return self.output.shape.size * self.filters.raw[0].size
+
+    @property
+    def cycles(self) -> float:
+        each = self.filters.raw[0].size * self.target.lanes / self.target.rate
+        return (each + self.effort) * self.output_vectors
+
+    def panels(self, channels: range) -> list[range]:
+        step = self.channel_step
+        return [range(first, min(first + step, channels.stop)) for first in channels[::step]]
+
+    def prepare(self, packer: Packer) -> None:
+        form = self.label, self.target, self.channel_step
+        self.packed = packer.get(self.filters, form, lambda: self.pack(packer))
+
+    def pack(self, packer: Packer) -> Packed:
+        raise NotImplementedError
+
+    def empty(self) -> Packed:
+        length = self.target.padded(self.channels)
+        return with_vectors(allocate(self.weight_floats), self.filters, length)
+
+    def weights_at(self, panel: range, packed: Packed | None = None) -> FloatPtr:
+        each = self.weight_floats // self.target.padded(self.channels)
+        return FloatPtr.to((packed or self.packed).weights) + panel.start * each
+
+    def bias_at(self, panel: range) -> FloatPtr:
+        return FloatPtr.to(self.packed.bias) + panel.start
+
+
+class _Reach(NamedTuple):
+    inputs: range  # The channels that a panel's groups read.
+    offset: int  # Of its weights.
+
+
+@dataclass(eq=False, kw_only=True)
+class Direct(Filtering):
+    """Any convolution. A panel that spans several groups has zeros off its diagonal."""
+
+    padded = True
+
+    groups: int = 1
+
+    @property
+    def label(self) -> str:
+        return "direct {}x{}".format(*self.window.size[::-1])
+
+    @property
+    def channel_step(self) -> int:
+        return min(super().channel_step, self.target.padded(self.channels // self.groups))
+
+    @cached_property
+    def _reaches(self) -> dict[int, _Reach]:
+        """By each panel's first filter, then one more entry for the end."""
+        count, depth = self.channels // self.groups, self.filters.raw.shape[1]
+        reaches, offset = {}, 0
+        for panel in self.panels(range(self.channels)):
+            inputs = range(panel.start // count * depth, -(-panel.stop // count) * depth)
+            reaches[panel.start] = _Reach(inputs, offset)
+            offset += self.window.taps * len(inputs) * self.target.padded(len(panel))
+        return reaches | {self.channels: _Reach(range(0), offset)}
+
+    @property
+    def weight_floats(self) -> int:
+        return self._reaches[self.channels].offset
+
+    @property
+    def cycles(self) -> float:
+        _, height, width = self.output.shape
+        sums = height * width * self.weight_floats / self.target.rate
+        return sums + self.effort * self.output_vectors
+
+    def pack(self, packer: Packer) -> Packed:
+        packed = self.empty()
+        count, depth = self.channels // self.groups, self.filters.raw.shape[1]
+        for panel in self.panels(range(self.channels)):
+            (inputs, offset), width = self._reaches[panel.start], self.target.padded(len(panel))
+            task, strides = [], (width, width * len(inputs))
+            for index, group in enumerate(range(panel.start // count, -(-panel.stop // count))):
+                some = range(
+                    max(group * count, panel.start), min(group * count + count, panel.stop)
+                )
+                place = offset + index * depth * width + some.start - panel.start
+                out = FloatPtr.to(packed.weights) + place
+                task.append(fold_into(out, strides, self.filters, packed, some))
+            packer.later(task)
+        return packed
+
+    def calls(self, box: Box) -> Iterator[Call]:
+        weights, (rows, row_stride, *columns) = FloatPtr.to(self.packed.weights), self.taps(box.x)
+        addend = self.other.view if self.other else View(NULL, 0, 0)
+        for panel in self.panels(box.channels):
+            (inputs, offset), vectors = self._reaches[panel.start], self.vectors(panel)
+            row_floats = columns[0] * len(inputs) * vectors * self.target.lanes
+            x, *planes = self.planes(box, inputs.start, panel.start)
+            # A panel too large for the cache is summed one row of the window at a time.
+            at_once = 1 if 4 * rows * row_floats > costs.CACHE // 2 else rows
+            for row in range(0, rows, at_once):
+                last = row + at_once == rows
+                arguments = calls.Matmul(
+                    *(x + row * row_stride, *planes),
+                    *(weights + (offset + row * row_floats), len(inputs), 0),
+                    *(at_once, row_stride, *columns),
+                    calls.FROM_OUT if row else calls.FROM_BIAS,
+                    self.bias_at(panel),
+                    self.slope if last else 1,
+                    *(addend.rows_from(box.rows.start, panel.start) if last else (NULL, 0, 0)),
+                )
+                yield Call(arguments, vectors)
+
+
+@dataclass(eq=False, kw_only=True)
+class Depthwise(Filtering):
+    name = "depthwise"
+    padded = True
+    channelwise = True
+
+    @property
+    def channel_step(self) -> int:
+        return self.target.lanes
+
+    @property
+    def weight_floats(self) -> int:
+        return self.target.padded(self.channels) * (1 + self.window.taps)
+
+    def pack(self, packer: Packer) -> Packed:
+        packed, lanes = self.empty(), self.target.lanes
+        packed.weights.reshape(-1, 1 + self.window.taps, lanes)[:, 0] = packed.bias.reshape(
+            -1, lanes
+        )
+        packer.later(
+            fold_into(
+                self.weights_at(panel, packed) + lanes, (0, lanes), self.filters, packed, panel
+            )
+            for panel in self.panels(range(self.channels))
+        )
+        return packed
+
+    def calls(self, box: Box) -> Iterator[Call]:
+        planes = self.planes(box, box.channels.start, box.channels.start)
+        own = self.vectors(box.channels), self.weights_at(box.channels)
+        arguments = calls.Depthwise(*planes, *own, *self.taps(box.x), self.slope)
+        fitting = (tile for tile in calls.DEPTHWISE_TILES if tile <= arguments.pixels)
+        yield Call(arguments, min(fitting, key=lambda t: -(-arguments.pixels // t) * (t + 3)))
+
+
+@dataclass(eq=False, kw_only=True)
+class Stem(Filtering):
+    """A first layer of 3×3, on the caller's planes. It pads a copy of the rows that it needs."""
+
+    name = "first layer"
+
+    @property
+    def channel_step(self) -> int:
+        return 2 * self.target.lanes
+
+    @property
+    def cycles(self) -> float:
+        return super().cycles * self.zoom**2
+
+    @property
+    def multiplies(self) -> int:
+        return super().multiplies * self.zoom**2
+
+    def room(self, rows: int) -> int:
+        planes, _, width = self.window.padded(self.source.shape)
+        return planes * len(self.rows_read(range(rows))) * width
+
+    def pack(self, packer: Packer) -> Packed:
+        packed = self.empty()
+        for panel in self.panels(range(self.channels)):
+            out, width = self.weights_at(panel, packed), self.target.padded(len(panel))
+            packer.later([fold_into(out, (9 * width, width), self.filters, packed, panel)])
+        return packed
+
+    def calls(self, box: Box) -> Iterator[Call]:
+        (planes, height, width), line = self.source.shape, self.window.padded(self.source.shape).w
+        wanted = self.rows_read(box.rows)
+        held, plane = clipped(wanted, height), len(wanted) * line
+        yield from zeros(box.room, planes * plane)
+        if held:
+            x = box.x.at() + held.start * width, width, height * width
+            out = box.room + ((held.start - wanted.start) * line + self.window.before[1])
+            yield Call(calls.Copy(*x, out, line, plane, len(held), planes, width))
+        for panel in self.panels(box.channels):
+            arguments = calls.Stem(
+                *(box.room, line, plane, planes),
+                *box.out.rows_from(box.rows.start, panel.start),
+                *(self.output.shape.w, len(box.rows)),
+                *(self.weights_at(panel), self.bias_at(panel), self.slope),
+            )
+            stride = self.window.stride[0]
+            yield Call(arguments, calls.stem_variant(stride, self.vectors(panel), self.pooled))

@@ -1,0 +1,289 @@
+"""3×3 convolutions with fewer multiplications: transform tiles, multiply, transform back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from darkrun.backends.cpu import costs
+from darkrun.backends.cpu.kernels.calls import FUNCTIONS, Matmul, TransformInput, TransformOutput
+from darkrun.backends.cpu.kernels.schemes import Scheme
+from darkrun.backends.cpu.memory import LINE, Value, View, staggered, whole_lines
+from darkrun.backends.cpu.packing import Packed, Packer, fold_into
+from darkrun.backends.cpu.stages.base import Box, Stage, Step, clipped, rows_read
+from darkrun.backends.cpu.stages.direct import Filtering
+from darkrun.backends.cpu.stages.moving import zeros
+from darkrun.graph.shape import Shape
+from darkrun.native.abi import NULL, SCRATCH, Call, FloatPtr
+from darkrun.native.tape import Task
+from darkrun.native.target import Target
+from darkrun.weights.values import Floats
+
+
+@cache
+def _filter_transform(scheme: Scheme) -> Floats:
+    """From a filter's nine taps to its points."""
+    matrix = scheme.matrices().filters
+    return np.kron(matrix, matrix).astype(np.float32)
+
+
+def _point_stride(tiles: int, tile_stride: int) -> int:
+    """An odd number of cache lines, so that a tile's points fall in different cache sets."""
+    return whole_lines(tiles * tile_stride) | LINE
+
+
+@dataclass(eq=False, kw_only=True)
+class Winograd(Filtering):
+    """Transformed tiles are viewed with a line for each point and a pixel for each tile."""
+
+    tiled = True
+
+    scheme: Scheme
+    function: str = "rectify"
+
+    @property
+    def label(self) -> str:
+        stride = "/2" if self.scheme.stride == 2 else ""
+        return f"winograd {self.scheme.side}x{self.scheme.side}{stride}"
+
+    @property
+    def unpooled(self) -> Shape:
+        return self.window.over(self.source.shape, self.channels)
+
+    @property
+    def across(self) -> int:
+        return self.scheme.tiles(self.unpooled.w)
+
+    @property
+    def tiles(self) -> int:
+        return self.scheme.tiles(self.unpooled.h) * self.across
+
+    @property
+    def tile_stride(self) -> int:
+        return staggered(self.target.padded(self.source.shape.c))
+
+    @property
+    def panel_width(self) -> int:
+        return min(self.channel_step, self.target.padded(self.channels))
+
+    @property
+    def row_step(self) -> int:
+        return self.scheme.side // self.zoom
+
+    @property
+    def weight_floats(self) -> int:
+        return self.target.padded(self.channels) * self.source.shape.c * self.scheme.points
+
+    @property
+    def multiplies(self) -> int:
+        return self.tiles * self.channels * self.source.shape.c * self.scheme.points
+
+    @property
+    def cycles(self) -> float:
+        return self.tiles * tile_cycles(
+            self.scheme, self.source.shape.c, self.channels, self.target
+        )
+
+    @property
+    def run_length(self) -> int:
+        """The tiles to take through all three phases at once.
+
+        Weights that fit in the cache leave the tiles what room remains. Others are read again for
+        each run, which must then be long enough to pay for that.
+        """
+        spare, tall = costs.CACHE - 4 * self.weight_floats, self.target.tile_rows(self.target.panel)
+        each = 4 * self.scheme.points * (self.tile_stride + self.panel_width)
+        if spare >= 2 * tall * each:
+            return 2 * tall
+        return max(4, min(8, costs.CACHE // each // tall)) * tall
+
+    def room(self, rows: int) -> int:
+        return self.transform_floats(self.run_length) + self.product_floats(self.run_length)
+
+    def transform_floats(self, tiles: int) -> int:
+        return self.scheme.points * _point_stride(tiles, self.tile_stride)
+
+    def product_floats(self, tiles: int) -> int:
+        return self.scheme.points * _point_stride(tiles, self.panel_width)
+
+    def transforms_at(self, start: FloatPtr, tiles: int) -> View:
+        return View(start, self.tile_stride, _point_stride(tiles, self.tile_stride))
+
+    def chainable(self, threads: int) -> bool:
+        """Only on large maps, where bands of whole tiles are fine enough to share out evenly."""
+        many_bands = self.tiles // self.across >= 6 * threads
+        return many_bands and 4 * self.weight_floats <= 2 * costs.CACHE
+
+    def rows_read(self, rows: range) -> range:
+        """Under whole tiles: rows past the output's end still shape the rounding of the rest."""
+        return super().rows_read(range(rows.start, -(-rows.stop // self.row_step) * self.row_step))
+
+    def alone(self, threads: int) -> list[Step]:
+        runs = -(-self.tiles // self.run_length)
+        if runs >= 2 * threads or len(self.panels(range(self.channels))) == 1:
+            return [_Runs(self, min(-(-runs // threads) * threads, self.tiles))]
+        floats = self.transform_floats(self.tiles)
+        transforms = Value(Shape(floats, 1, 1), floats)
+        return [_AllTransforms(self, transforms, threads), _Panels(self, transforms, threads)]
+
+    def pack(self, packer: Packer) -> Packed:
+        packed, depth = self.empty(), self.source.shape.c
+        taps, matrix = FloatPtr.slot(SCRATCH), FloatPtr.to(_filter_transform(self.scheme))
+        for panel in self.panels(range(self.channels)):
+            width = self.target.padded(len(panel))
+            out = self.weights_at(panel, packed), depth * width, width
+            transform = Matmul(matrix, 9, 0, *out, self.scheme.points, depth, taps, 9, 9 * width)
+            task = [
+                *zeros(taps, 9 * width * depth if width != len(panel) else 0),
+                fold_into(taps, (9 * width, width), self.filters, packed, panel),
+                Call(transform, self.vectors(panel)),
+            ]
+            packer.later(task, scratch=9 * width * depth)
+        return packed
+
+    def calls(self, box: Box) -> Iterator[Call]:
+        first, stop = box.rows.start // self.row_step, -(-box.rows.stop // self.row_step)
+        count = (stop - first) * self.across
+        for run in costs.pieces(count, 1, -(-count // self.run_length)):
+            start = first * self.across
+            yield from self.convolve(range(start + run.start, start + run.stop), box)
+
+    def convolve(self, tiles: range, box: Box) -> Iterator[Call]:
+        transforms = self.transforms_at(box.room, len(tiles))
+        yield self.transform(tiles, box.x, transforms)
+        products = box.room + self.transform_floats(len(tiles))
+        for panel in self.panels(box.channels):
+            yield from self.finish(tiles, panel, transforms, products, box.out)
+
+    def _rows_of(self, tiles: range) -> tuple[range, int]:
+        """The rows, before pooling, that ``tiles`` touch, and the first tile's number in them."""
+        (row, first), side = divmod(tiles.start, self.across), self.scheme.side
+        return range(row * side, -(-tiles.stop // self.across) * side), first
+
+    def transform(self, tiles: range, x: View, out: View) -> Call:
+        (rows, first), (channels, height, width) = self._rows_of(tiles), self.source.shape
+        wanted = rows_read(self.window, rows)
+        held = clipped(wanted, height)
+        arguments = TransformInput(
+            *x.rows_from(held.start),
+            *(len(held), width, held.start - wanted.start, self.window.before[1]),
+            *(self.across, first, len(tiles), self.vectors(range(channels))),
+            *out.rows_from(0),
+        )
+        return Call(arguments, self.scheme.variant)
+
+    def finish(
+        self, tiles: range, panel: range, transforms: View, room: FloatPtr, out: View
+    ) -> Iterator[Call]:
+        """Multiply transformed tiles by one panel, and transform the products into ``out``."""
+        vectors, depth, (rows, first) = (
+            self.vectors(panel),
+            self.source.shape.c,
+            self._rows_of(tiles),
+        )
+        width = vectors * self.target.lanes
+        products = room, width, _point_stride(len(tiles), width)
+        size = len(tiles), self.scheme.points
+        weights = self.weights_at(panel), depth, depth * width
+        yield Call(Matmul(*transforms.rows_from(0), *products, *size, *weights), vectors)
+        addend = self.other.view if self.other else View(NULL, 0, 0)
+        arguments = TransformOutput(
+            *products,
+            *(self.across, first, len(tiles), vectors),
+            *out.rows_from(rows.start // self.zoom, panel.start),
+            *(self.unpooled.h - rows.start, self.unpooled.w),
+            *(self.bias_at(panel), FUNCTIONS.index(self.function), self.slope),
+            *addend.rows_from(rows.start, panel.start),
+            self.pooled,
+        )
+        yield Call(arguments, self.scheme.variant)
+
+
+def tile_cycles(scheme: Scheme, depth: int, count: int, target: Target) -> float:
+    """The cost of one tile, from ``depth`` channels to ``count``."""
+    vectors = (target.padded(depth) + target.padded(count)) / target.lanes
+    return scheme.points * (depth * target.padded(count) / target.rate + costs.TRANSFORM * vectors)
+
+
+@dataclass
+class _Runs:
+    """For large maps: each task takes a run of tiles through all three phases."""
+
+    stage: Winograd
+    count: int
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [self.stage]
+
+    @property
+    def values(self) -> list[Value]:
+        return [*self.stage.inputs, self.stage.output]
+
+    @property
+    def scratch(self) -> int:
+        return self.stage.room(0)
+
+    def tasks(self) -> Iterator[Task]:
+        stage = self.stage
+        views = stage.source.view, stage.output.view
+        box = Box(range(0), range(stage.channels), *views, FloatPtr.slot(SCRATCH))
+        return (stage.convolve(run, box) for run in costs.pieces(stage.tiles, 1, self.count))
+
+
+@dataclass
+class _AllTransforms:
+    """For small maps with many weights: all tiles are transformed first, for ``_Panels``."""
+
+    stage: Winograd
+    transforms: Value
+    threads: int
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [self.stage]
+
+    @property
+    def values(self) -> list[Value]:
+        return [*self.stage.inputs, self.transforms, self.stage.output]
+
+    @property
+    def scratch(self) -> int:
+        return 0
+
+    def _from(self, tile: int) -> View:
+        view = self.stage.transforms_at(self.transforms.view.origin, self.stage.tiles)
+        return view._replace(origin=view.at(0, tile))
+
+    def tasks(self) -> Iterator[Task]:
+        stage = self.stage
+        for run in costs.pieces(stage.tiles, 1, min(stage.tiles, 2 * self.threads)):
+            yield [stage.transform(run, stage.source.view, self._from(run.start))]
+
+
+class _Panels(_AllTransforms):
+    """Each task takes one panel, so that the weights are read only once."""
+
+    @property
+    def _runs(self) -> list[range]:
+        stage, panels = self.stage, len(self.stage.panels(range(self.stage.channels)))
+        fewest = -(-4 * stage.product_floats(stage.tiles) // (2 * costs.CACHE))
+
+        def cost(runs: int) -> float:
+            each = stage.cycles / runs + 4 * stage.weight_floats / costs.FAR
+            return costs.makespan(runs * panels, each / panels, self.threads)
+
+        fewest = min(fewest, stage.tiles)
+        most = max(fewest, min(fewest + self.threads, stage.tiles // 4))
+        return costs.pieces(stage.tiles, 1, min(range(fewest, most + 1), key=cost))
+
+    @property
+    def scratch(self) -> int:
+        return self.stage.product_floats(max(map(len, self._runs)))
+
+    def tasks(self) -> Iterator[Task]:
+        stage, runs, room = self.stage, self._runs, FloatPtr.slot(SCRATCH)
+        for panel in stage.panels(range(stage.channels)):
+            for run in runs:
+                yield stage.finish(run, panel, self._from(run.start), room, stage.output.view)
