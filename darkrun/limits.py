@@ -1,6 +1,8 @@
 """Limits on what a file may ask for, checked before anything is allocated."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from darkrun.errors import ArgumentError, LimitError, PathLike
@@ -38,5 +40,16 @@ CFG_BYTES = Limit("DARKRUN_MAX_CFG_BYTES", 4 << 20, "bytes")
 TEXT_BYTES = Limit("DARKRUN_MAX_TEXT_BYTES", 256 << 20, "bytes")
 LAYERS = Limit("DARKRUN_MAX_LAYERS", 20_000, "layers")
 TENSOR = Limit("DARKRUN_MAX_TENSOR", 1 << 29, "values")
+CHANNELS = Limit("DARKRUN_MAX_CHANNELS", 1 << 20, "channels")
 MEMORY = Limit("DARKRUN_MAX_MEMORY", 8 << 30, "bytes")
 PIXELS = Limit("DARKRUN_MAX_PIXELS", 300_000_000, "pixels")
+
+
+@contextmanager
+def allocating(what: str, path: PathLike | None = None) -> Iterator[None]:
+    """Below the limits a machine may still run out of memory. That becomes a ``LimitError``."""
+    try:
+        yield
+    except MemoryError:
+        cure = "free some, or use a smaller network, size or batch"
+        raise LimitError(f"there is not enough memory for {what}", cure, path) from None

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from darkrun.errors import CfgError, PathLike, quoted
-from darkrun.formats.files import reading
-from darkrun.formats.sniff import identify
 from darkrun.formats.text import decode_loosely, read_bytes, split_lines
 from darkrun.limits import CFG_BYTES, LAYERS
 
@@ -54,25 +52,23 @@ class Section:
 
 
 def read_sections(path: PathLike) -> list[Section]:
-    with reading(path, "the cfg", CfgError) as file:
-        found = identify(file.read(512)) if file.seekable() else None
-    if found:
-        cure = "give the network's .cfg file" if found.cure is None else found.cure
-        raise CfgError(f"this is {found.name}, not a cfg", cure, path)
     return parse_sections(decode_loosely(read_bytes(path, "the cfg", CfgError, CFG_BYTES)), path)
 
 
 def parse_sections(text: str, path: PathLike | None = None) -> list[Section]:
     CFG_BYTES.check(len(text), "the cfg has", path)
-    LAYERS.check(len(re.findall(r"(?m)^[ \t]*\[", text)) - 1, "the cfg has", path)
+    LAYERS.check(len(re.findall(r"(?:^|[\r\n])[ \t]*\[", text)) - 1, "the cfg has", path)
+    if "\0" in text.rstrip("\0"):
+        cure = "give the network's .cfg file, saved as UTF-8"
+        raise CfgError("this is not a cfg: it holds zero bytes, as no text does", cure, path)
     preamble: list[Option] = []
     found: list[tuple[str, list[Option], int]] = []
-    for number, line in enumerate(split_lines(text), 1):
-        line = line.strip(" \t")
-        if not line.strip() or line[0] in "#;":
+    for number, line in enumerate(split_lines(text.rstrip("\0")), 1):
+        bare = line.strip()  # Also of the no-break spaces that come with text from a web page.
+        if not bare or bare[0] in "#;":
             continue
-        if line[0] == "[":
-            found.append((_section_name(line, path, number), [], number))
+        if bare[0] == "[":
+            found.append((_section_name(bare, path, number), [], number))
             continue
         key, equals, written = line.partition("=")
         option = Option(key.translate(_NO_BLANKS), written.strip(" \t") if equals else None, number)
@@ -86,7 +82,7 @@ def parse_sections(text: str, path: PathLike | None = None) -> list[Section]:
 
 
 def _section_name(line: str, path: PathLike | None, number: int) -> str:
-    match = re.fullmatch(r"\[([^\]]*)\](?:(?:[#;]|//).*)?", line.translate(_NO_BLANKS).rstrip())
+    match = re.fullmatch(r"\[([^\]]*)\](?:(?:[#;]|//).*)?", "".join(line.split()))
     if match is None:
         cure = "write the name in brackets, alone on its line"
         raise CfgError(f"{quoted(line)} is not the name of a section", cure, path, number)
@@ -101,6 +97,8 @@ def _no_sections(options: list[Option], path: PathLike | None) -> CfgError:
         looks = "it looks like a .data file, not a cfg"
     elif any(key.startswith(("nc:", "backbone:")) for key in keys):
         looks = "it looks like a YAML model of Ultralytics, which is not Darknet's format"
+    elif keys & {"layer{", "layers{", "7767517"}:
+        looks = "it looks like a model of Caffe or ncnn, which is not Darknet's format"
     elif all(option.written is None for option in options):
         looks = "it looks like a list of names or paths, not a cfg"
     else:

@@ -18,10 +18,12 @@ def locate(written: str, beside: PathLike | None) -> Path | None:
     Darknet looks only in the working folder, which people choose to suit their files. So that
     comes first, then the folder of the naming file, then the one above it.
     """
+    if "\0" in written:
+        return None
     folders = [Path()]
     if beside is not None:
         folders += [Path(beside).parent, Path(os.path.abspath(beside)).parent.parent]
-    bare = written.strip("\"'")
+    bare = re.split(r"\s#", written)[0].strip().strip("\"'")
     # Windows writes backslashes, and Darknet deletes blanks.
     spellings = dict.fromkeys([written, bare.replace("\\", "/"), "".join(bare.split())])
     paths = (folder / os.path.expanduser(name) for folder in folders for name in spellings)
@@ -44,9 +46,7 @@ class DataFile:
             cause = f"there is no {listed(keys, 'or')} key"
             raise DataError(cause, f"add the line {keys[0]} = PATH", self.path)
         written = option.written or ""
-        found = locate(written, self.path) or locate(
-            re.split(r"\s#", written)[0].strip(), self.path
-        )
+        found = locate(written, self.path)
         if found is None:
             raise DataError(
                 f"{option.key} names {quoted(written, 200)}, which does not exist",

@@ -25,7 +25,7 @@ def reading(path: PathLike, what: str, error: type[DarkrunError]) -> Iterator[Bi
     except FileNotFoundError:
         raise error(f"{what} does not exist", "check the path", path) from None
     except OSError as failure:
-        cause = f"{what} cannot be read ({failure.strerror})"
+        cause = f"{what} cannot be read ({failure.strerror or failure})"
         raise error(cause, "give a file that you may read", path) from None
 
 

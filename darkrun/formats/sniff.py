@@ -15,6 +15,7 @@ _SIGNATURES = {
     rb"(?is)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml|!--)": Kind(
         "an HTML page", "download it again, from the address of the raw file"
     ),
+    rb'\s*(\[\s*)?\{\s*"': Kind("JSON"),
     rb"version https://git-lfs": Kind("a Git LFS pointer", "run git lfs pull in its repository"),
     rb"PK\x03\x04": Kind(
         "a zip archive or a PyTorch checkpoint", "unpack it, or convert it to Darknet's format"
@@ -23,8 +24,8 @@ _SIGNATURES = {
     rb"\x80[\x02-\x05]": Kind("a Python pickle, such as a PyTorch checkpoint"),
     rb"\x89HDF": Kind("an HDF5 file, such as a Keras model"),
     rb"\x08[\x03-\x10][\x12\x3a]": Kind("an ONNX model"),
-    rb"(?s).{4}TFL3": Kind("a TensorFlow Lite model"),
-    rb"(?s)\xff\xd8\xff|\x89PNG|GIF8|RIFF.{4}WEBP|II\*\0|MM\0\*": Kind("a picture"),
+    rb"(?s)..\0\0TFL3": Kind("a TensorFlow Lite model"),
+    rb"(?s)\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|II\*\0|MM\0\*": Kind("a picture"),
     rb"[\x00-\x02]\0\0\0[\x00-\x09]\0\0\0": Kind(WEIGHTS),
 }
 

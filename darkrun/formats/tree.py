@@ -25,7 +25,7 @@ class Tree:
 def read_tree(path: Path) -> Tree:
     text = decode_loosely(read_bytes(path, "the tree", CfgError, CFG_BYTES))
     parents: list[int] = []
-    for number, line in enumerate(split_lines(text.rstrip()), 1):
+    for number, line in enumerate(split_lines(text.rstrip("\x1a").rstrip()), 1):
         match = re.fullmatch(r"\S+(?:\s+(-?[0-9]{1,9})(?:\s.*)?)?", line.strip())
         if match is None:
             cure = "write a name and the number of its parent's line, from 0, or -1"

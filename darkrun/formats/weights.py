@@ -52,6 +52,9 @@ def open_weights(source: PathLike | bytes) -> Iterator[WeightsFile]:
         yield _opened(io.BytesIO(source), "<weights>")
     else:
         with reading(source, "the weights file", WeightsError) as stream:
+            if not stream.seekable():
+                cause = "this is a pipe, whose size cannot be checked"
+                raise WeightsError(cause, "save the weights to a file first", source)
             yield _opened(stream, source)
 
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from darkrun.errors import CfgError, DarkrunWarning, PathLike, quoted
+from darkrun.errors import CfgError, DarkrunWarning, PathLike
 from darkrun.formats.cfg import Section
-from darkrun.graph.keys import Keys
+from darkrun.graph.keys import HEAD_KEYS, Keys, suspect
 from darkrun.graph.layer import Layer, Place
-from darkrun.graph.layers import layer_type, long_name
+from darkrun.graph.layers import layer_type
 from darkrun.graph.layers.convolution import Convolutional
 from darkrun.graph.layers.heads import Head
 from darkrun.graph.layers.joining import Route, ScaleChannels, Shortcut
@@ -32,7 +32,7 @@ NET_TRAINING_KEYS = frozenset(
 LAYER_TRAINING_KEYS = frozenset(
     """
     stopbackward onlyforward dont_update burnin_update train_only_bn learning_rate clip
-    dontloadscales
+    dontloadscales dontsave smooth truth
     """.split()
 )
 
@@ -41,9 +41,6 @@ class Assembly:
     """A network under construction. A section that is refused leaves it as it was."""
 
     def __init__(self, net: Section, path: PathLike | None) -> None:
-        if long_name(net) != "net":
-            cause = f"the first section is [{quoted(net.name)}]"
-            raise CfgError(cause, "begin with [net], which gives the input's size", path, net.line)
         self.path = path
         self.net = Keys(replace(net, name="net"), path)
         self.input_shape = _input_shape(self.net)
@@ -67,7 +64,8 @@ class Assembly:
             if keys.flag("dontload") and layer.arrays:
                 layer = replace(layer, dontload=True)
         except CfgError:
-            keys.finish(keys.options.keys() & kind.training_keys, strangers_matter=False)
+            # Some keys were not reached, so only a misspelling of one that was is worth a note.
+            keys.finish(kind.training_keys | HEAD_KEYS, strangers_matter=False)
             raise
         keys.finish(kind.training_keys | LAYER_TRAINING_KEYS, kind.strangers_matter)
         if kind.reads_planes:
@@ -103,6 +101,10 @@ class Assembly:
         if before.classes != head.classes:
             cause = f"classes is {head.classes} here but {before.classes} in the head before"
             keys.doubt("classes", cause, "give every head the same classes")
+
+    @property
+    def last_shape(self) -> Shape:
+        return self.layers[-1].shape if self.layers else self.input_shape
 
     @property
     def doubts(self) -> list[DarkrunWarning]:
@@ -153,4 +155,6 @@ def _input_shape(net: Keys) -> Shape:
         return Shape(*(net.integer(key, 0, least=1) for key in sides))
     except CfgError as error:
         cure = "[net] needs width, height and channels, each a whole number of at least 1"
+        net.finish(NET_TRAINING_KEYS, strangers_matter=False)
+        cure += suspect(net.doubts, error)
         raise CfgError(error.cause, cure, error.path, error.line) from None

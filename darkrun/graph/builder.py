@@ -5,11 +5,11 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from darkrun.errors import CfgError, PathLike
+from darkrun.errors import CfgError, PathLike, quoted, warn
 from darkrun.formats.cfg import Option, Section
 from darkrun.graph.assemble import LAYER_TRAINING_KEYS, NET_TRAINING_KEYS, Assembly
 from darkrun.graph.graph import Graph
-from darkrun.graph.keys import Keys
+from darkrun.graph.keys import DefaultDoubt, Keys
 
 Flag = bool | int
 Anchors = Sequence[float] | Sequence[Sequence[float]]  # Flat, or as (width, height) pairs.
@@ -401,15 +401,21 @@ def _written(key: str, value: object) -> str:
         return str(value).removesuffix(".0")
     if isinstance(value, str | os.PathLike) and str(value).isprintable():
         return str(value)
-    if isinstance(value, Iterable) and not isinstance(value, str):
+    if hasattr(value, "tolist"):  # NumPy's arrays and booleans.
+        return _written(key, value.tolist())
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return ",".join(_written(key, item) for item in value)
-    raise CfgError(f"{key}={value!r} cannot stand in a cfg", "give a number, a word or a list")
+    cause = f"{key}={quoted(repr(value))} cannot stand in a cfg"
+    raise CfgError(cause, "give a number, a word or a list")
 
 
 def _refuse_mistakes(keys: Keys, training: Collection[str]) -> None:
     """What is only a doubt in a cfg, where weights may depend on it, is an error in new code."""
     for doubt in keys.doubts:
-        raise CfgError(f"[{keys.section.name}]: {doubt.cause}", doubt.cure)
+        if not isinstance(doubt, DefaultDoubt):
+            raise CfgError(f"[{keys.section.name}]: {doubt.cause}", doubt.cure)
     for key in keys.unread:
         if key not in training:
             raise CfgError(f"{key} is not a key of [{keys.section.name}]", "check its spelling")
+    for doubt in keys.doubts:
+        warn(doubt.cause, doubt.cure)

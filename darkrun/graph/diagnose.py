@@ -2,43 +2,96 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
 
-from darkrun.errors import CfgError, DarkrunError, DarkrunWarning, PathLike, listed
+from darkrun.errors import CfgError, DarkrunError, DarkrunWarning, PathLike, listed, quoted
 from darkrun.formats.cfg import Section
 from darkrun.graph.assemble import Assembly
-from darkrun.graph.keys import SizeError
-from darkrun.graph.layers import layer_type
+from darkrun.graph.keys import SizeError, TooSmallError, suspect
+from darkrun.graph.layer import Layer
+from darkrun.graph.layers import LAYER_TYPES, layer_type, long_name
+from darkrun.graph.layers.rearranging import Crop
 
 MOST_WARNINGS = 20
 
 
-def assemble(sections: Sequence[Section], path: PathLike | None) -> Assembly:
-    for section in sections[1:]:  # Another tool's dialect explains whatever else looks wrong.
-        layer_type(section, path)
-    assembly = Assembly(sections[0], path)
+@dataclass(frozen=True)
+class Source:
+    """The sections of a cfg, to be assembled at its own size or at another."""
+
+    sections: Sequence[Section]
+    path: PathLike | None
+    layers: Sequence[Layer] = ()  # What they give at their own size, where that is known.
+
+    def start(self, size: tuple[int, int] | None) -> Assembly:
+        net = self.sections[0]
+        if size is not None:
+            net = net.updated({"width": size[0], "height": size[1]})
+        return Assembly(net, self.path)
+
+    def add_layers(self, assembly: Assembly) -> None:
+        for section, known in zip_longest(self.sections[1:], self.layers):
+            if isinstance(known, Crop):
+                section = section.updated(known.keys_for(assembly.last_shape))
+            assembly.append(*assembly.read(section))
+
+    def fits(self, size: tuple[int, int]) -> bool:
+        """Whether this size leaves no layer with an input of the wrong size."""
+        try:
+            self.add_layers(self.start(size))
+        except DarkrunError as error:
+            return isinstance(error, CfgError) and not isinstance(error, SizeError)
+        return True
+
+
+def assemble(source: Source, size: tuple[int, int] | None = None) -> Assembly:
+    _require_darknet(source.sections, source.path)
+    assembly = source.start(size)
     try:
-        _add_all(assembly, sections)
+        source.add_layers(assembly)
     except CfgError as error:
-        cure = _working_sizes(assembly, sections) if isinstance(error, SizeError) else None
-        cure = cure or error.cure + _suspect(assembly, error)
+        cure = None
+        if isinstance(error, TooSmallError):
+            cure = _larger_size(assembly, source)
+        elif isinstance(error, SizeError):
+            cure = _nearest_sizes(assembly, source)
+        cure = cure or error.cure + suspect([*assembly.doubts, *assembly.attempt.doubts], error)
         raise type(error)(error.cause, cure, error.path, error.line) from None
     return assembly
 
 
-def _add_all(assembly: Assembly, sections: Sequence[Section]) -> None:
+def _require_darknet(sections: Sequence[Section], path: PathLike | None) -> None:
+    """Another tool's file or dialect explains whatever else looks wrong, so it comes first."""
+    first, names = sections[0], set(map(long_name, sections))
+    if long_name(first) != "net":
+        cause = f"the first section is [{quoted(first.name)}], not [net]"
+        if names & LAYER_TYPES.keys():
+            raise CfgError(cause, "begin with [net], which gives the size", path, first.line)
+        cause += ", and none is a layer: this is not a Darknet cfg"
+        raise CfgError(cause, "give the network's .cfg file", path, first.line)
     for section in sections[1:]:
-        assembly.append(*assembly.read(section))
+        layer_type(section, path)
 
 
-def _working_sizes(failed: Assembly, sections: Sequence[Section]) -> str | None:
-    """The nearest sizes at which the cfg gets past the failing layer, found by trying them."""
+def _larger_size(failed: Assembly, source: Source) -> str | None:
     _, height, width = failed.input_shape
-    for factor in (1, 2, 3, 4):  # The failing layer, or a later one, may shrink further.
+    sizes = ((width << doublings, height << doublings) for doublings in range(1, 10))
+    size = next(filter(source.fits, sizes), None)
+    if size is None:
+        return None
+    return f"use a smaller window, more padding, or a larger input, such as {size[0]}x{size[1]}"
+
+
+def _nearest_sizes(failed: Assembly, source: Source) -> str | None:
+    """The nearest sizes at which every layer fits, found by trying them."""
+    _, height, width = failed.input_shape
+    for factor in (*range(1, 9), 16, 32):  # The failing layer, or a later one, may shrink further.
         step_y, step_x = (stride * factor for stride in failed.total_stride)
         below = max(width // step_x, 1) * step_x, max(height // step_y, 1) * step_y
         above = -(-width // step_x) * step_x, -(-height // step_y) * step_y
         sizes = dict.fromkeys([below, above])
-        if all(_fits(sections, failed.path, *size) for size in sizes):
+        if all(map(source.fits, sizes)):
             multiple = f"{step_x}" if step_x == step_y else f"{step_x} and {step_y}"
             nearest = listed((f"{w}x{h}" for w, h in sizes), "or")
             return (
@@ -48,25 +101,10 @@ def _working_sizes(failed: Assembly, sections: Sequence[Section]) -> str | None:
     return None
 
 
-def _fits(sections: Sequence[Section], path: PathLike | None, width: int, height: int) -> bool:
-    try:
-        _add_all(Assembly(sections[0].updated({"width": width, "height": height}), path), sections)
-    except DarkrunError as error:
-        return isinstance(error, CfgError) and not isinstance(error, SizeError)
-    return True
-
-
-def _suspect(failed: Assembly, error: CfgError) -> str:
-    """A pointer to the nearest line that was not read as written, which is often to blame."""
-    doubts = [*failed.doubts, *failed.attempt.doubts]
-    doubts = [d for d in doubts if d.line != error.line and not d.cause.startswith("activation")]
-    return f" (the cause may be line {doubts[-1].line}: {doubts[-1].cause})" if doubts else ""
-
-
 def report(doubts: Iterable[DarkrunWarning]) -> None:
     """Warn once of each kind of doubt, however many layers repeat it."""
     alike: dict[str, list[DarkrunWarning]] = {}
-    for doubt in doubts:
+    for doubt in sorted(doubts, key=lambda doubt: doubt.line or 0):
         alike.setdefault(doubt.cause, []).append(doubt)
     for first, *others in list(alike.values())[:MOST_WARNINGS]:
         lines = sorted({other.line for other in others if other.line and other.line != first.line})

@@ -8,11 +8,11 @@ from darkrun.errors import ArgumentError, CfgError, PathLike
 from darkrun.formats.cfg import Section, format_sections, parse_sections, read_sections
 from darkrun.graph import catalog
 from darkrun.graph.assemble import Assembly
-from darkrun.graph.diagnose import assemble, report
-from darkrun.graph.keys import SizeError, float32
+from darkrun.graph.diagnose import Source, assemble, report
+from darkrun.graph.keys import SizeDoubt, SizeError
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.heads import Head
-from darkrun.graph.layers.rearranging import Cost, Crop
+from darkrun.graph.layers.rearranging import Cost
 from darkrun.graph.shape import Shape
 
 Size = int | tuple[int, int]  # One side of a square, or (width, height).
@@ -89,16 +89,16 @@ class Graph:
                 self.input_shape.h if height is None else height,
             )
         )
-        written = self._as_written or self
+        if (height, width) == self.input_shape.plane:
+            return self
+        written = self._as_written or self  # A crop is scaled from there, to round only once.
         if (height, width) == written.input_shape.plane:
             return written
-        sections = [_sized(written.sections[0], written.input_shape.c, width, height)]
-        for index, layer in enumerate(written.layers):
-            section = written.sections[index + 1]
-            if isinstance(layer, Crop):
-                section = _scaled_crop(layer, section, assemble(sections, self.path))
-            sections.append(section)
-        resized = replace(Graph.from_assembly(assemble(sections, self.path)), _as_written=written)
+        net, *sections = written.sections
+        net = net.updated({"channels": written.input_shape.c})  # A flat input has no such key.
+        net = replace(net, options=tuple(o for o in net.options if o.key != "inputs"))
+        assembly = assemble(Source([net, *sections], self.path, written.layers), (width, height))
+        resized = replace(Graph.from_assembly(assembly), _as_written=written)
         for index, (old, new) in enumerate(zip(self.layers, resized.layers, strict=True)):
             if old.arrays != new.arrays:
                 raise self.layer_error(
@@ -107,6 +107,7 @@ class Graph:
                     f"to its size of {self.input_shape.w}x{self.input_shape.h}",
                     "run it at that size",
                 )
+        report(doubt for doubt in assembly.doubts if isinstance(doubt, SizeDoubt))
         return resized
 
     def summary(self) -> str:
@@ -129,19 +130,6 @@ def as_size(size: Size) -> tuple[int, int]:
     return int(sides[0]), int(sides[1])
 
 
-def _sized(net: Section, channels: int, width: int, height: int) -> Section:
-    sized = net.updated({"width": width, "height": height, "channels": channels})
-    return replace(sized, options=tuple(o for o in sized.options if o.key != "inputs"))
-
-
-def _scaled_crop(crop: Crop, section: Section, before: Assembly) -> Section:
-    """Darknet keeps the fraction of the height that was cropped, and uses it for both sides."""
-    _, height, width = before.layers[-1].shape if before.layers else before.input_shape
-    scale = float32(crop.crop_height / crop.source.h)
-    sides = {"crop_height": height, "crop_width": width}
-    return section.updated({key: max(int(float32(scale * n)), 1) for key, n in sides.items()})
-
-
 def read_cfg(path: PathLike, *, size: Size | None = None) -> Graph:
     """Read a cfg file, or a built-in model by its name, optionally at another input size."""
     path = catalog.find_cfg(path)
@@ -156,16 +144,14 @@ def parse_cfg(text: str, *, size: Size | None = None) -> Graph:
 
 
 def _graph(sections: list[Section], path: PathLike, size: Size | None) -> Graph:
+    source, wanted = Source(sections, path), None if size is None else as_size(size)
     try:
-        assembly = assemble(sections, path)
+        assembly = assemble(source)
     except SizeError:
-        if size is None:
+        if wanted is None:
             raise
-        width, height = as_size(size)  # The cfg may work only at a size that its caller chooses.
-        assembly = assemble(
-            [sections[0].updated({"width": width, "height": height}), *sections[1:]], path
-        )
-    graph = Graph.from_assembly(assembly)
-    graph = graph if size is None else graph.resize(*as_size(size))
-    report(assembly.doubts)
+        assembly = assemble(source, wanted)  # It may work only at a size that its caller chooses.
+    written = Graph.from_assembly(assembly)
+    graph = written if wanted is None else written.resize(*wanted)
+    report(d for d in assembly.doubts if graph is written or not isinstance(d, SizeDoubt))
     return graph

@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 import struct
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
 from darkrun.errors import CfgError, DarkrunWarning, PathLike, listed, quoted
@@ -12,21 +12,12 @@ from darkrun.formats.cfg import Option, Section
 
 Number = TypeVar("Number", int, float)
 
-ACTIVATIONS = (
-    *("linear", "relu", "relu6", "leaky", "revleaky", "relie", "ramp", "elu", "selu", "lhtan"),
-    *(
-        "stair",
-        "logistic",
-        "loggy",
-        "tanh",
-        "hardtan",
-        "swish",
-        "mish",
-        "hard_mish",
-        "gelu",
-        "plse",
-    ),
-    *("normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval"),
+ACTIVATIONS = tuple(
+    """
+    linear relu relu6 leaky revleaky relie ramp elu selu lhtan stair logistic loggy tanh hardtan
+    swish mish hard_mish gelu plse normalize_channels normalize_channels_softmax
+    normalize_channels_softmax_maxval
+    """.split()
 )
 
 # What other tools call the same things.
@@ -42,13 +33,28 @@ _SYNONYMS = {
     "kernel_size": "size",
     "bn": "batch_normalize",
 }
+# Each changes the boxes of some kind of head, so it misleads in a kind that does not read it.
+HEAD_KEYS = {"anchors", "mask", "new_coords", "nms_kind", "scale_x_y", "tree", "yolo_point"}
 _INTEGER = re.compile(r"[+-]?[0-9]+")
-_FLOAT = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_FLOAT = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _COMMENT = re.compile(r"#|;|//")
+_MOST_STRANGERS = 50  # In one section. Guessing what each was meant to be is slow.
 
 
 class SizeError(CfgError):
     """A layer does not fit its input, and might at another input size."""
+
+
+class TooSmallError(SizeError):
+    """A window is larger than its layer's input."""
+
+
+class SizeDoubt(DarkrunWarning):
+    """A doubt that depends on the input size, and so is raised again by resizing."""
+
+
+class DefaultDoubt(DarkrunWarning):
+    """A key is left to a default that is seldom of use."""
 
 
 def float32(value: float) -> float:
@@ -58,12 +64,29 @@ def float32(value: float) -> float:
         return math.copysign(math.inf, value)
 
 
+def counted(count: int, noun: str) -> str:
+    """``1 class``, ``2 classes``."""
+    return f"{count} {noun}" + ("es" if noun[-1] in "sx" else "s") * (count != 1)
+
+
 def closest(word: str, known: Collection[str], cutoff: float = 0.75) -> str | None:
     """The known word that ``word`` was probably meant to be."""
     word = _COMMENT.split(word[:80])[0].strip().strip("\"'").lower()
     if _SYNONYMS.get(word) in known:
         return _SYNONYMS[word]
     return next(iter(difflib.get_close_matches(word, known, n=1, cutoff=cutoff)), None)
+
+
+def suspect(doubts: Iterable[DarkrunWarning], error: CfgError) -> str:
+    """A pointer to the last line that was not read as written, which is often to blame."""
+    earlier = [
+        doubt
+        for doubt in doubts
+        if doubt.line != error.line
+        and not isinstance(doubt, DefaultDoubt)
+        and not doubt.cause.startswith("activation")  # No activation changes a shape.
+    ]
+    return f" (the cause may be line {earlier[-1].line}: {earlier[-1].cause})" if earlier else ""
 
 
 class Keys:
@@ -89,8 +112,10 @@ class Keys:
     def size_error(self, key: str | None, cause: str, cure: str) -> SizeError:
         return SizeError(cause, cure, self.path, self.line(key))
 
-    def doubt(self, key: str | None, cause: str, cure: str) -> None:
-        self.doubts.append(DarkrunWarning(cause, cure, self.path, self.line(key)))
+    def doubt(
+        self, key: str | None, cause: str, cure: str, kind: type[DarkrunWarning] = DarkrunWarning
+    ) -> None:
+        self.doubts.append(kind(cause, cure, self.path, self.line(key)))
 
     def option(self, key: str) -> Option | None:
         self._asked.add(key)
@@ -106,7 +131,10 @@ class Keys:
                 cause = f"{key} is {value}"
             else:
                 cause = f"{key}={quoted(option.value)} is read as {value}"
-            raise self.error(key, cause, f"give {key} a whole number of at least {least}")
+            cure = f"give {key} a whole number of at least {least}"
+            if option and option.value.startswith(("$", "{", "%", "<")):
+                cure += ": Darknet does not fill in placeholders"
+            raise self.error(key, cause, cure)
         return value
 
     def flag(self, key: str) -> bool:
@@ -127,7 +155,11 @@ class Keys:
         meant = _COMMENT.split(option.written or "")[0].rstrip(", " if key == "anchors" else "")
         read = values[: meant.count(",") + 1] if key == "anchors" else values
         if [_as_written(item) for item in meant.split(",")] != read:
-            cause = f"{key}={quoted(option.written or '')} is read as {quoted(str(values)[1:-1])}"
+            cause = f"{key}={quoted(option.written or '')} is read as {_shown(values)}"
+            for item, value in zip(meant.split(","), values, strict=False):
+                if len(values) > 8 and _as_written(item) != value:  # Too long to show whole.
+                    cause = f"{key} holds '{quoted(item.strip())}', which is read as {value:g}"
+                    break
             self.doubt(key, cause, "write numbers between commas, and comments on their own lines")
         return values
 
@@ -157,11 +189,14 @@ class Keys:
 
     def finish(self, training: Collection[str], strangers_matter: bool) -> None:
         """Note the options that were written and not used, other than those for training."""
+        strangers = []
         for option in self.section.options:
             if option.key in self._asked:
                 self._check_shadowed(option)
             elif option.key not in training:
-                self._check_unknown(option, training, strangers_matter)
+                strangers.append(option)
+        for option in strangers[:_MOST_STRANGERS]:
+            self._check_unknown(option, training, strangers_matter)
 
     def _check_shadowed(self, option: Option) -> None:
         key, used = option.key, self.options.get(option.key)
@@ -186,7 +221,7 @@ class Keys:
             )
         if meant in self._asked:
             cure = f"write {meant}=VALUE if that was meant"
-        elif matters and meant is None:
+        elif option.key in HEAD_KEYS or (matters and not closest(option.key, training, 0.85)):
             cure = "delete it, unless the weights come from a fork of Darknet that reads it"
         else:
             return
@@ -204,6 +239,10 @@ class Keys:
             cause = f"{option.key}={quoted(option.written or '')} is read as {value:g}"
             self.doubt(option.key, cause, f"write a plain {'whole ' * (kind is int)}number")
         return value
+
+
+def _shown(values: Collection[float]) -> str:
+    return quoted(", ".join(f"{value:g}" for value in values))
 
 
 def _meant(option: Option) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
-from darkrun.graph.keys import Keys
+from darkrun.graph.keys import Keys, TooSmallError
 from darkrun.graph.shape import Pair, Shape, Window
 
 
@@ -139,9 +139,10 @@ def read_stride(keys: Keys) -> tuple[int, Pair]:
 
 def require_fit(keys: Keys, window: Window, source: Shape) -> None:
     if min(window.over(source)) < 1:
-        raise keys.size_error(
-            "size",
+        raise TooSmallError(
             f"a window of {window.reach[1]}x{window.reach[0]} does not fit this layer's input of "
             f"{source.w}x{source.h}",
             "use a larger width and height, or a smaller window or more padding",
+            keys.path,
+            keys.line("size"),
         )

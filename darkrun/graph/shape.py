@@ -30,7 +30,8 @@ class Shape(NamedTuple):
         """Width, height and channels, as Darknet's users know them."""
         return f"{self.w}x{self.h}x{self.c}"
 
-    __repr__ = tuple.__repr__
+    def __repr__(self) -> str:
+        return repr(tuple(self))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from darkrun.formats.weights import Header
+from darkrun.graph.keys import counted
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.convolution import Sliding
 
@@ -42,13 +43,13 @@ def summarize(graph: "Graph") -> str:
         "",
         f"input    {graph.input_shape.describe()} (width x height x channels)"
         + ", letterboxed" * graph.letter_box,
-        f"total    {len(rows)} layers{f' ({xnor} XNOR)' * (xnor > 0)}, "
+        f"total    {counted(len(rows), 'layer')}{f' ({xnor} XNOR)' * (xnor > 0)}, "
         f"{graph.params:,} parameters, {graph.bflops:.3f} BFLOPs",
         f"weights  {Header().layout.size + 4 * graph.params:,} bytes (4 fewer with the old header)",
     ]
     lines += [
         f"head     layer {index}, [{head.kind}]: {head.grid[1]}x{head.grid[0]} grid, "
-        f"{head.count} boxes a cell, {head.classes} classes"
+        f"{counted(head.count, 'box')} a cell, {counted(head.classes, 'class')}"
         for index, head in graph.heads.items()
     ]
     return "\n".join(lines)
@@ -72,19 +73,16 @@ def _row(index: int, layer: Layer) -> list[object]:
 
 def _geometry(layer: Layer) -> str:
     stride = getattr(layer, "stride", None)
+    if getattr(layer, "out_channels", None):
+        return "depth"
     if isinstance(layer, Sliding):
         y, x = layer.stride
         return f"{layer.size}x{layer.size}/{x if x == y else f'{x}x{y}'}"
     if stride is None:
         return ""
-    size = getattr(layer, "size", None)
-    return (
-        f"{size}x{size}/{stride}"
-        if size
-        else f"x{stride}"
-        if layer.shrink[0] < 1
-        else f"/{abs(stride)}"
-    )
+    if size := getattr(layer, "size", None):
+        return f"{size}x{size}/{stride}"
+    return f"x{stride}" if layer.shrink[0] < 1 else f"/{abs(stride)}"
 
 
 def _notes(layer: Layer) -> list[str]:

@@ -9,14 +9,15 @@ from darkrun.formats.weights import WeightsFile, open_weights
 from darkrun.graph.graph import Graph
 from darkrun.graph.layer import Array
 from darkrun.graph.layers.convolution import Connected, Convolutional
+from darkrun.graph.layers.heads import Detection, Head
 from darkrun.weights.values import (
     Floats,
     Weights,
     initial_values,
     is_drawn,
     random_values,
-    require_room,
     role,
+    room_for_weights,
     stored_arrays,
 )
 
@@ -24,10 +25,9 @@ EPSILON = 1e-5  # Added to the variance in batch normalisation.
 
 
 def read_weights(graph: Graph, source: PathLike | bytes, allow_partial: bool = False) -> Weights:
-    require_room(graph)
     rng = np.random.default_rng(0)
     layers, invented = [], set()
-    with open_weights(source) as file:
+    with room_for_weights(graph), open_weights(source) as file:
         if not allow_partial:
             _require_size(graph, file)
         for index, layer in enumerate(graph.layers):
@@ -74,7 +74,13 @@ def _require_size(graph: Graph, file: WeightsFile) -> None:
     short = next((index for index, end in enumerate(ends) if end > file.size), None)
     if short is not None:
         cause += f", so it ends {'before' if file.size in ends else 'in'} layer {short}"
-    if classes := _fitting_classes(graph, file.size - needed):
+    if file.size - needed == 4 and start == 16:
+        cause += (
+            f": its header gives version {file.header.major}.{file.header.minor}, which has 16 "
+            "bytes, but its size fits one of 20, so Darknet would read every weight one place off"
+        )
+        cure = "the tool that wrote it left out the version: set its fifth byte to 2"
+    elif classes := _fitting_classes(graph, file.size - needed):
         cause += f"; its size fits classes={classes}, so the two files do not belong together"
         cure = f"use the cfg that it was trained with, or set classes={classes} and the filters"
     elif short is None:
@@ -91,11 +97,17 @@ def _fitting_classes(graph: Graph, surplus: int) -> int | None:
     """The number of classes with which the network would need ``surplus`` more bytes."""
     per_class = 0
     for output in graph.outputs:
-        last = next((layer for layer in graph.layers[output::-1] if layer.params), None)
+        earlier = (graph.layers[index] for index in range(output, -1, -1))
+        last = next((layer for layer in earlier if layer.params), None)
         if not isinstance(last, Convolutional | Connected):
             return None
-        head = graph.heads.get(output)
-        units = 1 if head is None else head.side**2 if hasattr(head, "side") else head.count
-        per_class += 4 * units * last.params // last.shape.c
+        end = graph.layers[output]
+        if isinstance(end, Head):
+            filters = end.side**2 if isinstance(end, Detection) else end.count
+        elif end.shape.size == last.shape.c:
+            filters = 1
+        else:
+            return None  # Neither a detector nor a classifier.
+        per_class += 4 * filters * last.params // last.shape.c
     more, rest = divmod(surplus, per_class)
     return graph.classes + more if rest == 0 and graph.classes + more > 0 else None

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.errors import PathLike, WeightsError
+from darkrun.arguments import whole_number
+from darkrun.errors import ArgumentError, PathLike, WeightsError
 from darkrun.formats.files import replacing
 from darkrun.formats.weights import Header
 from darkrun.graph.graph import Graph
 from darkrun.graph.layer import Array, Layer
-from darkrun.limits import MEMORY
+from darkrun.limits import MEMORY, allocating
 
 Floats = NDArray[np.float32]
 Arrays = Mapping[str, Floats]
@@ -61,9 +63,11 @@ def stored_arrays(layer: Layer) -> list[Array]:
     return [] if layer.dontload else [array for array in layer.arrays if array.stored]
 
 
-def require_room(graph: Graph) -> None:
+def room_for_weights(graph: Graph) -> AbstractContextManager[None]:
+    """Refuses weights past the limit, and guards the block that allocates them."""
     floats = sum(array.size for layer in graph.layers for array in layer.arrays)
     MEMORY.check(4 * floats, "the weights need", graph.path)
+    return allocating(f"{4 * floats:,} bytes of weights", graph.path)
 
 
 def initial_values(array: Array, rng: np.random.Generator) -> Floats:
@@ -90,10 +94,11 @@ def random_values(array: Array, rng: np.random.Generator) -> Floats:
     return values
 
 
-def random_weights(graph: Graph, seed: int = 0) -> Weights:
+def random_weights(graph: Graph, *, seed: int = 0) -> Weights:
     """Seeded random weights, for trying or timing a network that has none."""
-    require_room(graph)
-    rng = np.random.default_rng(seed)
+    if not isinstance(graph, Graph):
+        raise ArgumentError(f"the graph is a {type(graph).__name__}", "read it with read_cfg")
+    rng = np.random.default_rng(whole_number(seed, "seed"))
 
     def draw(layer: Layer) -> Arrays:
         stored = stored_arrays(layer)
@@ -102,4 +107,5 @@ def random_weights(graph: Graph, seed: int = 0) -> Weights:
             for array in layer.arrays
         }
 
-    return Weights(tuple(map(draw, graph.layers)))
+    with room_for_weights(graph):
+        return Weights(tuple(map(draw, graph.layers)))

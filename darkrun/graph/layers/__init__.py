@@ -34,7 +34,8 @@ _ALIASES = {
 _DIALECTS = {
     "YOLOR's PyTorch loader": "implicit_add implicit_mul implicit_cat shift_channels "
     "control_channels shift_channels_2d control_channels_2d alternate_channels select_channels",
-    "YOLOv5 and its converters": "focus bottleneck bottleneckcsp c3 spp sppf concat detect nn.upsample",
+    "YOLOv5 and its converters": "focus bottleneck bottleneckcsp c3 spp sppf concat detect "
+    "nn.upsample",
     "PyTorch loaders of cfg files": "se eca cbam ca depthwise dwconv mobile deformable batchnorm2d",
     "pjreddie's Darknet alone": "deconvolutional deconv logistic l2norm iseg",
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from darkrun.graph.keys import Keys
 from darkrun.graph.layer import Array, Layer, Place, normalization_arrays, read_stride, require_fit
@@ -32,7 +33,7 @@ class Sliding(Layer):
     def unblurred(self) -> Shape:
         return self.window.over(self.source)
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return self.blur.over(self.unblurred) if self.blur else self.unblurred
 
@@ -79,6 +80,7 @@ class Convolutional(Sliding):
         size = keys.integer("size", 1, least=1)
         xnor, bin_output = keys.flag("xnor"), keys.flag("bin_output")
         groups = max(keys.integer("groups", 1), 1)
+        normalize = any([keys.flag("batch_normalize"), keys.flag("cbn")])
         layer = cls(
             **at.reading(),
             filters=keys.integer("filters", 1, least=1),
@@ -87,15 +89,15 @@ class Convolutional(Sliding):
             padding=read_padding(keys, size),
             dilation=read_dilation(keys, size),
             groups=1 if xnor else groups,
-            batch_normalize=any([keys.flag("batch_normalize"), keys.flag("cbn")]),
+            batch_normalize=normalize,
             activation=keys.activation("logistic"),
-            antialiasing=keys.integer("antialiasing", 0),
+            antialiasing=read_antialiasing(keys),
             xnor=xnor,
             bin_output=xnor and bin_output,
             binary=keys.flag("binary"),
             coordconv=keys.flag("coordconv"),
             flipped=keys.flag("flipped"),
-            dontloadscales=keys.flag("dontloadscales"),
+            dontloadscales=keys.flag("dontloadscales") and normalize,
         )
         if xnor and groups > 1:
             cause = f"groups={groups} is ignored, since an xnor layer always has one group"
@@ -154,8 +156,20 @@ class Convolutional(Sliding):
 
 
 def read_padding(keys: Keys, size: int) -> int:
-    padding = keys.integer("padding", 0, least=0)
-    return size // 2 if keys.flag("pad") else padding
+    padding, pad = keys.integer("padding", 0, least=0), keys.integer("pad", 0)
+    if not pad:
+        return padding
+    meant = padding or pad
+    if (padding or pad > 1) and meant != size // 2:
+        cause = f"pad={pad} is a switch that pads by half the size: by {size // 2}, not {meant}"
+        keys.doubt("pad", cause, f"write pad=0 and padding={meant} if that was meant")
+    return size // 2
+
+
+def read_antialiasing(keys: Keys) -> int:
+    """0 for none, 2 for a 2×2 mean, and 1 for the 3×3 blur that any other number gives."""
+    value = keys.integer("antialiasing", 0)
+    return value if value in (0, 2) else 1
 
 
 def read_dilation(keys: Keys, size: int) -> int:

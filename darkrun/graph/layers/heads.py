@@ -1,15 +1,17 @@
 """Detection heads: layers whose output is read as boxes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from darkrun.errors import CfgError
 from darkrun.formats.tree import Tree
-from darkrun.graph.keys import Keys, float32
+from darkrun.graph.keys import DefaultDoubt, Keys, counted, float32
 from darkrun.graph.layer import Layer, Place
 from darkrun.graph.layers.convolution import Connected, Convolutional
 from darkrun.graph.layers.normalizing import read_tree_key
 from darkrun.graph.shape import Pair, Shape
+from darkrun.limits import CHANNELS
 
 Anchors = tuple[tuple[float, float], ...]
 
@@ -49,12 +51,16 @@ class Head(Layer):
 def _require_channels(keys: Keys, at: Place, count: int, classes: int, extra: int) -> None:
     needed, given = count * (classes + extra), at.source.c
     if given == needed:
+        CHANNELS.check(given, f"the [{keys.section.name}] has", keys.path, keys.line())
         return
     fitting = given // count - extra
     other = f", or classes={fitting}" if given % count == 0 and fitting > 0 else ""
+    if given % (classes + extra) == 0:
+        key = "num" if keys.section.name == "region" else "mask"
+        other += f", or make {key} give it {counted(given // (classes + extra), 'anchor')}"
     formula = f"{needed} = {count} x ({classes} + {extra})"
     head = f"the [{keys.section.name}]" + (f" at line {keys.line()}" if keys.line() else "")
-    wants = f"{head} needs {formula} for {count} anchors and {classes} classes"
+    wants = f"{head} needs {formula} for {counted(count, 'anchor')} and {counted(classes, 'class')}"
     if at.layers and isinstance(at.layers[-1], Convolutional):
         cause = f"filters is {given}, but {wants}"
         raise at.keys[-1].error("filters", cause, f"set filters={needed}{other}")
@@ -62,16 +68,23 @@ def _require_channels(keys: Keys, at: Place, count: int, classes: int, extra: in
     raise keys.error(None, cause, f"put a [convolutional] with filters={needed} before it{other}")
 
 
-def _read_anchors(keys: Keys, num: int, mask: list[int], comments: bool) -> Anchors:
-    """The pairs that ``mask`` picks. Darknet fills in missing values with 0.5."""
+def _read_anchors(keys: Keys, num: int, comments: bool) -> list[float]:
+    """Widths and heights in turns, which may be too few."""
     values = keys.numbers("anchors", float, comments) or []
-    while len(values) > 2 * num and values[-1] == 0:  # Left by a comma at the end.
-        values.pop()
-    if len(values) != 2 * num:
+    if not values:
+        cause = f"[{keys.section.name}] has no anchors, so each is 0.5 wide and high"
+        keys.doubt(None, cause, "give num pairs of width and height", DefaultDoubt)
+    elif len(values) < 2 * num or any(values[2 * num :]):  # A comma at the end adds a 0.
         outcome = "the missing ones are 0.5" if len(values) < 2 * num else "the rest are ignored"
         cause = f"anchors has {len(values)} numbers but num={num} needs {2 * num}, so {outcome}"
+        if len(values) == 3 * num:
+            cause += "; anchors in threes belong to a fork for rotated boxes"
         keys.doubt("anchors", cause, "give num pairs of width and height")
-    values = values[: 2 * num]
+    return values[: 2 * num]
+
+
+def _pairs(values: list[float], mask: Iterable[int]) -> Anchors:
+    """The anchors that ``mask`` picks. Darknet fills in missing values with 0.5."""
     given = dict(enumerate(values))
     return tuple((given.get(2 * pair, 0.5), given.get(2 * pair + 1, 0.5)) for pair in mask)
 
@@ -106,6 +119,7 @@ class Yolo(Head):
     def read_fields(cls, keys: Keys, at: Place, coords: int) -> dict[str, Any]:
         classes, num = keys.integer("classes", 20, least=1), keys.integer("num", 1, least=1)
         mask = keys.numbers("mask", int, comments=True)
+        anchors = _read_anchors(keys, num, comments=True)
         _require_channels(keys, at, num if mask is None else len(mask), classes, coords + 1)
         mask = list(range(num)) if mask is None else mask
         fault = None
@@ -118,7 +132,7 @@ class Yolo(Head):
             "classes": classes,
             "count": len(mask),
             "coords": coords,
-            "anchors": _read_anchors(keys, num, mask, comments=True),
+            "anchors": _pairs(anchors, mask),
             "scale_x_y": keys.number("scale_x_y", 1),
             "nms_power": powers.get(nms_kind),
             "fault": fault,
@@ -154,13 +168,14 @@ class Region(Head):
     def read(cls, keys: Keys, at: Place) -> "Region":
         classes, num = keys.integer("classes", 20, least=1), keys.integer("num", 1, least=1)
         coords = keys.integer("coords", 4, least=1)
+        anchors = _read_anchors(keys, num, comments=False)
         _require_channels(keys, at, num, classes, coords + 1)
         return cls(
             **at.reading(),
             classes=classes,
             count=num,
             coords=coords,
-            anchors=_read_anchors(keys, num, list(range(num)), comments=False),
+            anchors=_pairs(anchors, range(num)),
             softmax=keys.flag("softmax"),
             classfix=keys.integer("classfix", 0) == -1,
             tree=read_tree_key(keys, classes, "in classes"),
@@ -194,6 +209,7 @@ class Detection(Head):
         )
         if layer.shape.size != at.source.size:
             raise layer._wrong_count(keys, at)
+        CHANNELS.check(layer.shape.c, "the [detection] has", keys.path, keys.line())
         return layer
 
     def _wrong_count(self, keys: Keys, at: Place) -> CfgError:

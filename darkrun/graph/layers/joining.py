@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from darkrun.errors import listed, quoted
-from darkrun.graph.keys import Keys, SizeError
+from darkrun.graph.keys import Keys, SizeDoubt, SizeError
 from darkrun.graph.layer import Array, Layer, Place
 from darkrun.graph.shape import Shape
 
@@ -46,7 +47,7 @@ class Route(Layer):
         cause = f"[route] joins layers of different sizes, {quoted(sizes, 200)}"
         return keys.size_error("layers", cause, "name layers of one size, or upsample between them")
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         if self.ragged:
             return Shape(sum(source.size for source in self.sources) // self.groups, 1, 1)
@@ -105,7 +106,7 @@ def _check_addend(keys: Keys, own: Shape, addend: Shape, index: int) -> None:
         raise keys.size_error("from", cause, "name a layer of the same proportions")
     if step == 1 and own.plane != addend.plane:
         cure = "choose a width and height that every stride divides"
-        keys.doubt("from", f"{cause}, so only their top left corners meet", cure)
+        keys.doubt("from", f"{cause}, so only their top left corners meet", cure, SizeDoubt)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Layers that map values without changing their number."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from darkrun.errors import quoted
 from darkrun.formats.data import locate
@@ -9,6 +9,7 @@ from darkrun.formats.tree import Tree, read_tree
 from darkrun.graph.keys import Keys
 from darkrun.graph.layer import Array, Layer, Place, normalization_arrays
 from darkrun.graph.shape import Shape
+from darkrun.limits import CHANNELS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +87,8 @@ class Softmax(Layer):
         if tree is None and at.source.size % groups:
             cause = f"groups={groups} does not divide the {at.source.size} inputs"
             raise keys.error("groups", cause, "change one to fit the other")
+        limit = replace(CHANNELS, unit="groups")
+        limit.check(groups, "the [softmax] has", keys.path, keys.line("groups"))
         if abs(temperature) < 1e-30:
             raise keys.error("temperature", "temperature is read as 0", "give a number, such as 1")
         return cls(**at.reading(), groups=groups, temperature=temperature, tree=tree)

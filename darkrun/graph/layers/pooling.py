@@ -5,7 +5,7 @@ from typing import Any
 
 from darkrun.graph.keys import Keys
 from darkrun.graph.layer import Layer, Place, read_stride
-from darkrun.graph.layers.convolution import Sliding
+from darkrun.graph.layers.convolution import Sliding, read_antialiasing
 from darkrun.graph.shape import Shape, Window
 
 
@@ -39,7 +39,7 @@ class MaxPool(Pooling):
     @classmethod
     def read(cls, keys: Keys, at: Place) -> "MaxPool":
         keys.refuse({"maxpool_zero_nonmax": "Darknet computes it only on a GPU"})
-        window, antialiasing = cls.read_window(keys), keys.integer("antialiasing", 0)
+        window, antialiasing = cls.read_window(keys), read_antialiasing(keys)
         if not keys.flag("maxpool_depth"):
             keys.option("out_channels")
             layer = cls(**at.reading(), **window, antialiasing=antialiasing)
@@ -49,7 +49,8 @@ class MaxPool(Pooling):
         if channels > at.source.c:
             cause = f"out_channels={channels} is more than the {at.source.c} input channels"
             raise keys.error("out_channels", cause, f"use at most {at.source.c}")
-        return cls(**at.reading(), **window | {"stride": (1, 1)}, out_channels=channels)
+        window["stride"] = 1, 1
+        return cls(**at.reading(), **window, out_channels=channels)
 
     @property
     def unblurred(self) -> Shape:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from darkrun.graph.keys import Keys
+from darkrun.graph.keys import Keys, float32
 from darkrun.graph.layer import Layer, Place
 from darkrun.graph.shape import Shape
 
@@ -11,7 +11,7 @@ def _require_blocks(keys: Keys, source: Shape, side: int) -> None:
     if source.h % side or source.w % side:
         raise keys.size_error(
             "stride",
-            f"[{keys.section.name}] cannot cut its {source.w}x{source.h} input into blocks of {side}",
+            f"[{keys.section.name}] cannot cut {source.w}x{source.h} into blocks of {side}",
             "choose a width and height that leave it a multiple of the stride",
         )
 
@@ -116,6 +116,12 @@ class Crop(Layer):
     @property
     def shape(self) -> Shape:
         return Shape(self.source.c, self.crop_height, self.crop_width)
+
+    def keys_for(self, source: Shape) -> dict[str, int]:
+        """After a resize, Darknet keeps the fraction of the height and uses it for both sides."""
+        scale = float32(self.crop_height / self.source.h)
+        sides = {"crop_height": source.h, "crop_width": source.w}
+        return {key: max(int(float32(scale * side)), 1) for key, side in sides.items()}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,60 @@
+import pytest
+
+import darkrun
+from darkrun.formats.names import read_names
+
+NAMES = ["Fußgänger", "traffic light", "vélo"]
+TEXT = "\n".join(NAMES)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(data, encoding=None):
+        (tmp_path / "a.names").write_bytes(data)
+        return read_names(tmp_path / "a.names", encoding)
+
+    return write_and_read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", " \t\n"])
+@pytest.mark.parametrize("ending", ["", "\n", "\n\n \n", "\n\x1a"])
+def test_names_read_the_same_however_they_were_saved(read, encoding, newline, ending):
+    assert read((TEXT + ending).replace("\n", newline).encode(encoding)) == NAMES
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["çCb"], ["沪cdBB1"], ["A♠", "K♥", "Q♦"], ["人", "汽车"], list("!#;[=<"), ["a", "", "c"], []],
+    ids=ascii,
+)
+def test_odd_names_in_utf8_stay_as_they_are(read, names):
+    assert read("\n".join(names).encode()) == names
+
+
+@pytest.mark.parametrize(
+    ("names", "encoding"), [(["человек", "машина"], "cp1251"), (["人", "汽车", "自行车"], "gbk")]
+)
+def test_another_code_page_has_to_be_named(read, names, encoding):
+    data = "\n".join(names).encode(encoding)
+    assert read(data, encoding) == names
+    for wrong in (None, "utf-8"):
+        with pytest.raises(darkrun.DataError, match="--encoding"):
+            read(data, wrong)
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "hex", "a\0", 8])
+def test_an_unknown_encoding_is_refused(read, encoding):
+    with pytest.raises(darkrun.ArgumentError, match="unknown encoding"):
+        read(b"cat", encoding)
+
+
+def test_a_web_page_is_not_taken_for_names(read):
+    with pytest.raises(darkrun.DataError, match="HTML page, not the names file"):
+        read(b"<!DOCTYPE html>\n<title>coco.names</title>\n")
+
+
+def test_a_data_file_stands_for_the_names_that_it_points_to(tmp_path):
+    (tmp_path / "a.txt").write_text("cat\ndog\n")
+    (tmp_path / "a.data").write_text("classes = 2\nlabels = a.txt\n")
+    assert read_names(tmp_path / "a.data") == ["cat", "dog"]

@@ -1,0 +1,87 @@
+import inspect
+
+import numpy as np
+import pytest
+
+import darkrun
+from darkrun.graph.layers import LAYER_TYPES
+from tests.cfgs import graph
+
+
+@pytest.fixture
+def net():
+    builder = darkrun.GraphBuilder(width=32, height=32, channels=3)
+    builder.convolutional(filters=7)
+    return builder
+
+
+def test_the_builder_gives_the_graph_of_the_same_cfg():
+    net = darkrun.GraphBuilder(width=32, height=32, channels=3, batch=64)
+    stem = net.convolutional(filters=7, size=3, pad=1, batch_normalize=True, activation="leaky")
+    pool = net.maxpool(size=2, stride=2)
+    assert (stem, pool, net.maxunpool(from_=pool)) == (0, 1, 2)
+    net.shortcut(from_=stem)
+    net.route(layers=[-1, stem])
+    net.yolo(classes=2, num=2, anchors=[(1, 2.5), (3, 4)], scale_x_y=1.05, jitter=0.3)
+    assert net.build() == graph(
+        "[conv] filters=7 size=3 pad=1 batch_normalize=1 activation=leaky [max] stride=2 "
+        "[maxunpool] from=1 [shortcut] from=0 [route] layers=3,0 "
+        "[yolo] classes=2 num=2 anchors=1,2.5,3,4 scale_x_y=1.05"
+    )
+    text = net.build().to_cfg()
+    assert darkrun.parse_cfg(text) == net.build()
+    assert {"batch=64", "jitter=0.3"} < set(text.splitlines())
+
+
+@pytest.mark.parametrize("kind", [layer.kind for layer in LAYER_TYPES.values()])
+def test_every_section_has_a_method_with_only_keywords(kind, net):
+    parameters = inspect.signature(getattr(net, kind)).parameters.values()
+    assert all(p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD) for p in parameters)
+
+
+def test_numpy_values_serve(net):
+    net.convolutional(filters=np.int64(7), xnor=np.True_)
+    net.yolo(classes=2, anchors=np.array([[1.5, 2]], np.float32), mask=np.arange(1))
+    expected = "[conv] filters=7 [conv] filters=7 xnor=1 [yolo] classes=2 anchors=1.5,2"
+    assert net.build() == graph(expected)
+
+
+@pytest.mark.parametrize(
+    ("method", "keys", "message"),
+    [
+        ("convolutional", {"filters": 0}, "filters is 0"),
+        ("convolutional", {"filter": 4}, "write filters="),
+        ("convolutional", {"size": 2.5}, "read as 2"),
+        ("convolutional", {"activation": "laeky"}, "activation=leaky"),
+        ("convolutional", {"activation": "leaky\n[max]"}, "cannot stand in a cfg"),
+        ("convolutional", {"filters": object()}, "cannot stand in a cfg"),
+        ("upsample", {"scale": float("nan")}, "read as 0"),
+        ("dropout", {"unheard_of": 1}, "not a key"),
+        ("route", {"layers": [1]}, "does not exist"),
+        ("route", {"layers": []}, "has no layers"),
+        ("yolo", {"classes": 3, "anchors": [1, 1]}, "set filters=8"),
+        ("yolo", {"classes": 2, "anchors": [1, 1], "mask": [1]}, "mask names anchor 1"),
+        ("yolo", {"classes": 2, "anchors": [1, 1, 1]}, "anchors has 3 numbers"),
+    ],
+)
+def test_a_mistake_raises_at_its_call_and_changes_nothing(net, method, keys, message):
+    before = net.build()
+    with pytest.raises(darkrun.CfgError, match=message):
+        getattr(net, method)(**keys)
+    assert net.build() == before
+    assert net.avgpool() == 1
+
+
+def test_anchors_that_are_left_out_take_the_default_with_a_warning(net):
+    with pytest.warns(darkrun.DarkrunWarning, match="no anchors"):
+        net.yolo(classes=2)
+    assert net.build().layers[1].anchors == ((0.5, 0.5),)
+
+
+def test_the_input_is_checked():
+    with pytest.raises(darkrun.CfgError, match="has no channels"):
+        darkrun.GraphBuilder(width=8, height=8)
+    with pytest.raises(darkrun.CfgError, match="write letter_box="):
+        darkrun.GraphBuilder(inputs=8, letterbox=True)
+    with pytest.raises(darkrun.CfgError, match="no layers"):
+        darkrun.GraphBuilder(inputs=8).build()
