@@ -1,0 +1,76 @@
+"""Which tensors change with the input's size, and which layers work at one size only."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from darkrun.errors import CfgError
+from darkrun.export.primitives import is_affine
+from darkrun.graph.graph import Graph
+from darkrun.graph.layers.heads import Detection
+from darkrun.graph.layers.joining import Shortcut
+from darkrun.program.lowering import Lowered
+from darkrun.program.primitives import (
+    FLATTEN,
+    Activate,
+    Concat,
+    Constant,
+    Conv,
+    Op,
+    Pool,
+    Rearrange,
+    Sample,
+    Side,
+    Softmax,
+    Spread,
+)
+from darkrun.program.program import Tensor
+
+
+@dataclass
+class OpenSizes:
+    planes: set[Tensor] = field(default_factory=set)  # Whose height and width are open.
+    channels: set[Tensor] = field(default_factory=set)  # Flattened ones, whose length is open.
+
+
+def open_sizes(graph: Graph, program: Lowered, tensors: list[Tensor]) -> OpenSizes:
+    """Follow an open input size through ``tensors``. A layer that is tied to one size raises."""
+    if graph.input_shape.plane == (1, 1):  # A vector has no size to leave open.
+        return OpenSizes()
+    found = OpenSizes({0})
+    for tensor in filter(None, tensors):
+        op, inputs, shape, index = program[tensor]
+        layer, layer_is_open = graph.layers[index], program.sources[index] in found.planes
+        plane, channels = (not kind.isdisjoint(inputs) for kind in (found.planes, found.channels))
+        tied = channels and not _takes_any_length(op, shape.c)
+        if op == FLATTEN:
+            plane, channels = False, plane or channels
+            tied = channels and isinstance(layer, Detection)
+        elif isinstance(op, Rearrange):
+            tied |= plane and not any(isinstance(extent, Side) for extent in op.view)
+        elif isinstance(op, Constant):
+            tied |= op.follows_size and layer_is_open
+        elif isinstance(op, Sample) and isinstance(layer, Shortcut):
+            plane = layer_is_open
+        elif isinstance(op, Sample | Spread):
+            tied |= plane or layer_is_open
+        elif isinstance(op, Pool) and op.window is None:
+            plane = False
+        if tied:
+            raise _tied(graph, index)
+        found.planes.update([tensor] * plane)
+        found.channels.update([tensor] * channels)
+    return found
+
+
+def _takes_any_length(op: Op, channels: int) -> bool:
+    if isinstance(op, Softmax):
+        return {length * len(op.runs) for _, length in op.runs} == {channels}
+    if isinstance(op, Conv) and is_affine(op):
+        return not np.ptp(op.filters.folded()) and not np.ptp(op.filters.bias)
+    return isinstance(op, Concat) or (isinstance(op, Activate) and not op.spare)
+
+
+def _tied(graph: Graph, index: int) -> CfgError:
+    cause = "cannot be exported with its size left open"
+    return graph.layer_error(index, cause, "leave out --dynamic, and choose the size with --size")
