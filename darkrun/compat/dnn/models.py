@@ -1,0 +1,178 @@
+"""OpenCV's high-level classes, for Darknet models."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkrun.compat.dnn.net import Net, Scalar, per_channel
+from darkrun.compat.dnn.opencv import opencv_dnn
+from darkrun.compat.dnn.reading import is_darknet, readNet
+from darkrun.compat.unsupported import unsupported
+from darkrun.errors import ArgumentError
+from darkrun.graph.graph import as_size
+from darkrun.weights.values import Floats
+
+Self = TypeVar("Self", bound="Model")
+Frame = NDArray[Any]
+Integers = NDArray[np.int32]
+
+_FAR = 1 << 24  # Pixels. A box is cut to this before it becomes integers, which could overflow.
+
+
+class Model:
+    """``Model(net)`` or ``Model(model, config)``. Other formats give OpenCV's own class."""
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Any:
+        ours = any(isinstance(x, Net) for x in (*args, *keywords.values()))
+        if ours or is_darknet(*args, **keywords) or cls.__module__ != __name__:
+            return super().__new__(cls)
+        return getattr(opencv_dnn(), cls.__name__)(*args, **keywords)
+
+    def __init__(self, model: Any = None, config: Any = "", *, network: Net | None = None) -> None:
+        given = network or model
+        if not isinstance(given, Net) and not is_darknet(model, config):
+            cure = "give a cfg and its weights, or a net of readNetFromDarknet"
+            raise ArgumentError(f"darkrun's {type(self).__name__} needs a Darknet model", cure)
+        self._net: Net = given if isinstance(given, Net) else readNet(model, config)
+        self._outputs = self._net.getUnconnectedOutLayersNames()
+        self.setInputParams()
+
+    def __getattr__(self, name: str) -> Any:
+        raise unsupported(f"dnn.{type(self).__name__}", name)
+
+    def setInputParams(
+        self,
+        scale: Scalar = 1.0,
+        size: Sequence[int] = (0, 0),
+        mean: Scalar = 0,
+        swapRB: bool = False,
+        crop: bool = False,
+    ) -> None:
+        self.setInputScale(scale).setInputSize(size).setInputMean(mean)
+        self.setInputSwapRB(swapRB).setInputCrop(crop)
+
+    def setInputScale(self: Self, scale: Scalar) -> Self:
+        self._scale = scale
+        return self
+
+    def setInputSize(
+        self: Self, size: Any = None, height: int | None = None, *, width: int | None = None
+    ) -> Self:
+        """``(width, height)`` as one argument or as two."""
+        sides = size if height is None else (size if width is None else width, height)
+        self._size = as_size(tuple(np.ravel(sides).tolist())) if np.any(sides) else None
+        return self
+
+    def setInputMean(self: Self, mean: Scalar) -> Self:
+        self._mean = mean
+        return self
+
+    def setInputSwapRB(self: Self, swapRB: bool) -> Self:
+        self._swap = bool(swapRB)
+        return self
+
+    def setInputCrop(self: Self, crop: bool) -> Self:
+        self._crop = bool(crop)
+        return self
+
+    def setOutputNames(self: Self, outNames: Iterable[str]) -> Self:
+        self._outputs = tuple(outNames)
+        return self
+
+    def setPreferableBackend(self: Self, backendId: int) -> Self:
+        self._net.setPreferableBackend(backendId)
+        return self
+
+    def setPreferableTarget(self: Self, targetId: int) -> Self:
+        self._net.setPreferableTarget(targetId)
+        return self
+
+    def enableWinograd(self: Self, useWinograd: bool) -> Self:
+        self._net.enableWinograd(useWinograd)
+        return self
+
+    def predict(self, frame: Frame) -> tuple[Floats, ...]:
+        """The output layers' blobs for one picture."""
+        if not isinstance(frame, np.ndarray) or frame.ndim not in (2, 3) or not frame.size:
+            what = f"has the shape {frame.shape}" if hasattr(frame, "shape") else "is no array"
+            cure = "give one picture, as cv2.imread does; it gives None for what it cannot read"
+            raise ArgumentError(f"the frame {what}", cure)
+        if self._size is None:
+            raise ArgumentError("the input size is not set", "call setInputParams or setInputSize")
+        blob = opencv_dnn().blobFromImage(frame, 1, self._size, self._mean, self._swap, self._crop)
+        blob *= per_channel(self._scale, blob.shape[1], "scale", repeat=True)
+        self._net.setInput(blob)
+        wanted = [self._net.getLayer(name) for name in self._outputs]
+        return self._net._outputs(wanted, nms=not isinstance(self, DetectionModel))
+
+
+class ClassificationModel(Model):
+    _softmax = False
+
+    def setEnableSoftmaxPostProcessing(self, enable: bool) -> "ClassificationModel":
+        self._softmax = bool(enable)
+        return self
+
+    def getEnableSoftmaxPostProcessing(self) -> bool:
+        return self._softmax
+
+    def classify(self, frame: Frame) -> tuple[int, float]:
+        """The likeliest class and its confidence."""
+        if [self._net.getLayer(name).type == "Region" for name in self._outputs] != [False]:
+            raise ArgumentError("this network is no classifier", "use DetectionModel, or predict")
+        scores = self.predict(frame)[0].ravel()
+        best = int(scores.argmax())
+        return best, float(
+            1 / np.exp(scores - scores[best]).sum() if self._softmax else scores[best]
+        )
+
+
+class DetectionModel(Model):
+    _across_classes = False
+
+    def setNmsAcrossClasses(self, value: bool) -> "DetectionModel":
+        self._across_classes = bool(value)
+        return self
+
+    def getNmsAcrossClasses(self) -> bool:
+        return self._across_classes
+
+    def detect(
+        self, frame: Frame, confThreshold: float = 0.5, nmsThreshold: float = 0.0
+    ) -> tuple[Integers, Floats, Integers] | tuple[tuple[()], tuple[()], tuple[()]]:
+        """Class ids, confidences, and boxes as left, top, width and height in pixels."""
+        heads = [self._net.getLayer(name).type == "Region" for name in self._outputs]
+        if not any(heads):
+            raise ArgumentError("this network has no detection head", "use ClassificationModel")
+        outputs = (rows for rows, head in zip(self.predict(frame), heads, strict=True) if head)
+        found = [_confident(rows, confThreshold) for rows in outputs]
+        class_ids, scores, fractions = (np.concatenate(part) for part in zip(*found, strict=True))
+        boxes, keep = _in_pixels(fractions, frame), np.arange(len(scores))
+        if nmsThreshold:
+            groups = np.zeros_like(class_ids) if self._across_classes else class_ids
+            kept: list[int] = []
+            for rivals in (np.flatnonzero(groups == group) for group in np.unique(groups)):
+                chosen = opencv_dnn().NMSBoxes(
+                    boxes[rivals].tolist(), scores[rivals].tolist(), confThreshold, nmsThreshold
+                )
+                kept.extend(rivals[np.ravel(chosen).astype(int)])
+            keep = np.array(kept, int)
+        return (class_ids[keep], scores[keep], boxes[keep]) if len(keep) else ((), (), ())
+
+
+def _confident(rows: Floats, threshold: float) -> tuple[Integers, Floats, Floats]:
+    """The best class, its score and the box, of each row in which that score is high enough."""
+    class_ids = rows[:, 5:].argmax(axis=1)
+    scores = rows[np.arange(len(rows)), 5 + class_ids]
+    passed = scores >= np.float32(threshold)
+    return class_ids[passed].astype(np.int32), scores[passed], rows[passed, :4]
+
+
+def _in_pixels(fractions: Floats, frame: Frame) -> Integers:
+    sides = np.array(frame.shape[1::-1], np.int32)
+    scaled = np.nan_to_num(fractions) * np.tile(sides, 2).astype(np.float32)
+    centres, sizes = np.hsplit(scaled.clip(-_FAR, _FAR).astype(np.int32), 2)
+    corners = np.clip(centres - sizes // 2, 0, sides - 1)
+    return np.hstack([corners, np.clip(sizes, 1, sides - corners)])

@@ -1,0 +1,12 @@
+"""What a stand-in says when it is asked for something that it leaves out."""
+
+from darkrun.errors import DarkrunError, quoted
+
+
+class UnsupportedError(DarkrunError, AttributeError):
+    """Also an ``AttributeError``, so that scripts can go on probing with ``hasattr``."""
+
+
+def unsupported(owner: str, name: str) -> UnsupportedError:
+    cause = f"darkrun's {owner} does not support {quoted(name)}"
+    return UnsupportedError(cause, "docs/migrating.md lists what it has, and what to use instead")
