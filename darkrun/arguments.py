@@ -1,24 +1,33 @@
 """Checks on what callers pass to the library."""
 
 import numbers
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from darkrun.errors import ArgumentError
+from darkrun.limits import MEMORY, allocating
 
 
-def as_floats(values: ArrayLike, what: str) -> NDArray[np.float32]:
-    """Any array of real numbers as contiguous, aligned float32. It may be the caller's own."""
+def as_array(values: ArrayLike, what: str) -> NDArray[Any]:
+    """Any array of real numbers, in its own type."""
     try:
         array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ArgumentError(f"{what} is no array ({error})", "give a NumPy array") from None
     if array.dtype.kind not in "biuf":
         raise ArgumentError(f"{what} holds {array.dtype} values", "give an array of real numbers")
+    return array
+
+
+def as_floats(values: ArrayLike, what: str) -> NDArray[np.float32]:
+    """Any array of real numbers as contiguous, aligned float32. It may be the caller's own."""
+    array = as_array(values, what)
     if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
         return array
-    with np.errstate(over="ignore"):
+    MEMORY.check(4 * array.size, f"{what} needs")  # A broadcast view can be of any size.
+    with allocating(what), np.errstate(over="ignore"):
         return np.array(array, np.float32, order="C")
 
 

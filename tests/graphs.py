@@ -392,7 +392,7 @@ def example(seed, *, large=False, differentiable=False, resizable=False):
         graph, rng = drawing.draw(), np.random.default_rng([seed, attempt])
         batch = drawing.pick(1, 1, 1, 2 if large else 3)
         x = rng.standard_normal((batch, *graph.input_shape), np.float32)
-        drawn = Example(graph, _signed(darkrun.random_weights(graph, seed), rng), x, [])
+        drawn = Example(graph, _signed(darkrun.random_weights(graph, seed=seed), rng), x, [])
         for gate, watched in drawing.gates:
             _centre(drawn, gate, watched)
         for output in drawn.load("reference").forward(x):
