@@ -5,6 +5,7 @@ import numbers
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -123,13 +124,16 @@ class Engine:
         return int(index) % count
 
     def _batch(self, x: ArrayLike) -> Floats:
-        batch, (c, h, w) = as_floats(x, "the input"), self.graph.input_shape
+        resident = self.backend.resident(x)
+        batch: Floats = as_floats(x, "the input") if resident is None else resident
+        c, h, w = self.graph.input_shape
         if batch.shape[1:] != (c, h, w):
             cure = f"give [N, {c}, {h}, {w}]: batch, channels, height, width"
             if batch.ndim == 4 and batch.shape[1] == c:
                 cure += f", or first call resize(width={batch.shape[3]}, height={batch.shape[2]})"
             raise ArgumentError(f"the input has the shape {list(batch.shape)}", cure)
-        require_finite(batch, "the input")
+        if resident is None:  # Else the GPU checks it.
+            require_finite(batch, "the input")
         return batch
 
     def _step(self, run: Executable, batch: Floats) -> list[Floats]:
@@ -147,7 +151,9 @@ class Engine:
     def _plan(self, request: _Request) -> Executable:
         plan = self._plans.get(request)
         if plan is None:
-            plan = self._plans[request] = self.backend.compile(*self._program_for(request))
+            # Small gradients would vanish in half precision.
+            backend = replace(self.backend, half=False) if request.backward else self.backend
+            plan = self._plans[request] = backend.compile(*self._program_for(request))
             if len(self._plans) > _KEPT_PLANS:
                 self._plans.popitem(last=False)
         return plan
@@ -169,3 +175,8 @@ class Engine:
             which = listed(invented) if len(invented) < 6 else f"{invented[0]} to {invented[-1]}"
             cause = f"it has no weights for layer {which}, so random ones make this result"
             warn(cause, "use only the layers before", self.weights.path)
+
+
+def executable_of(engine: Engine) -> Executable:
+    """What ``engine.forward(x)`` runs, for callers that feed a backend directly."""
+    return engine._plan(_Request(engine.graph.outputs))

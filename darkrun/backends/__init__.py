@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from darkrun.arguments import whole_number
 from darkrun.errors import ArgumentError, listed
@@ -31,8 +31,16 @@ class Backend:
             whole_number(self.threads, "threads", least=1)
         if self.half and self.name != "cuda":
             raise ArgumentError("half precision needs the cuda backend", "add --backend cuda")
+        if self.name == "cuda":
+            self._module().require_device()
 
     def compile(self, program: Program, results: Sequence[Tensor]) -> Executable:
-        module = importlib.import_module(f"darkrun.backends.{self.name}")
-        executable: Executable = module.build(program, results, self)
+        executable: Executable = self._module().build(program, results, self)
         return executable
+
+    def resident(self, x: object) -> Any:
+        """``x`` as an array that executables take, if it lies on this backend's GPU; else None."""
+        return self._module().as_device_array(x) if self.name == "cuda" else None
+
+    def _module(self) -> Any:
+        return importlib.import_module(f"darkrun.backends.{self.name}")

@@ -1,0 +1,115 @@
+"""NVIDIA GPUs, through numba-cuda. Experimental: simulated and compiled, but never run on one.
+
+``fusion`` groups ops into steps, ``layout`` places their tensors, ``launches`` binds each step to
+a kernel, and ``executable`` runs them. This module imports without the extra.
+"""
+
+import importlib.util
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from darkrun.backends import Backend, Executable
+from darkrun.errors import ArgumentError, BackendError
+from darkrun.program.program import Program, Tensor
+
+if TYPE_CHECKING:
+    from darkrun.backends.cuda.device import Device
+
+_INSTALL = 'run: pip install "darkrun[cuda]"'
+_OLDEST = (7, 5)
+_opening = threading.Lock()
+
+
+def build(program: Program, results: Sequence[Tensor], backend: Backend) -> Executable:
+    device = require_device()
+    from darkrun.backends.cuda.executable import CudaExecutable
+
+    return CudaExecutable(device, program, results, backend.half)
+
+
+def require_device() -> "Device":
+    """The GPU, or a ``BackendError`` that says what is missing."""
+    with _opening:
+        return _open()
+
+
+def as_device_array(x: object) -> Any:
+    """A view of ``x`` if it lies on the GPU, else None."""
+    from numba import cuda
+
+    try:
+        if not hasattr(x, "__cuda_array_interface__"):
+            return None
+        with require_device().held():
+            array = cuda.as_cuda_array(x)
+    except (RuntimeError, TypeError) as error:  # A mask, say, or a tensor that needs its gradient.
+        cause = f"the input on the GPU cannot be read ({_first_line(error)})"
+        raise ArgumentError(cause, "give a plain float32 array") from None
+    if array.dtype.kind not in "biuf":
+        raise ArgumentError(
+            f"the input holds {array.dtype} values", "give an array of real numbers"
+        )
+    return array
+
+
+def describe_gpus() -> list[str]:
+    """A line for each GPU that CUDA sees."""
+    cuda = _started()
+    if cuda.config.ENABLE_CUDASIM:
+        return ["numba-cuda's simulator"]
+    return [
+        "{} (compute capability {}.{})".format(g.name, *g.compute_capability) for g in cuda.gpus
+    ]
+
+
+@cache
+def _open() -> "Device":
+    cuda = _started()
+    from darkrun.backends.cuda.device import Device, memory_explained
+
+    with memory_explained():
+        if not cuda.config.ENABLE_CUDASIM:
+            _require_compiler(cuda)
+        return Device()
+
+
+def _started() -> Any:
+    """``numba.cuda``, once its driver has found a GPU."""
+    if importlib.util.find_spec("numba_cuda") is None:  # Numba's own numba.cuda is too old.
+        raise BackendError("the cuda backend needs the package numba-cuda", _INSTALL)
+    try:
+        from numba import cuda
+    except (ImportError, AttributeError) as error:
+        raise BackendError(f"numba-cuda does not load ({_first_line(error)})", _INSTALL) from None
+    if cuda.config.ENABLE_CUDASIM:
+        return cuda
+    cuda.is_available()  # Starts the driver, and keeps any failure for cuda_error.
+    failure = cuda.cuda_error() or ""
+    if "NO_DEVICE" in failure or (not failure and not len(cuda.gpus)):
+        cure = "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the cpu backend"
+        raise BackendError("NVIDIA's driver finds no GPU", cure)
+    if "cannot be found" in failure:
+        cure = "install it (in Docker, add --gpus all), or use the cpu backend"
+        raise BackendError("NVIDIA's driver is not installed", cure)
+    if failure:
+        cure = "check that nvidia-smi works, or use the cpu backend"
+        raise BackendError(f"NVIDIA's driver does not start ({_first_line(failure)})", cure)
+    return cuda
+
+
+def _require_compiler(cuda: Any) -> None:
+    """One that works, and whose code suits this GPU."""
+    if not cuda.is_available():
+        raise BackendError("CUDA's compiler library, NVVM, is missing", _INSTALL)
+    gpu = cuda.get_current_device()
+    if tuple(gpu.compute_capability) < _OLDEST:
+        cause = "the {} has compute capability {}.{}".format(gpu.name, *gpu.compute_capability)
+        raise BackendError(
+            cause, "use a GPU with {}.{} or more, or the cpu backend".format(*_OLDEST)
+        )
+
+
+def _first_line(error: object) -> str:
+    return str(error).strip().partition("\n")[0]

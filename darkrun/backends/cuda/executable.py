@@ -1,0 +1,137 @@
+"""Running a program: inputs in, the launches in order, results out."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from darkrun.backends.cuda.device import Device, Launch
+from darkrun.backends.cuda.fusion import Step, fuse
+from darkrun.backends.cuda.kernels import movement
+from darkrun.backends.cuda.kernels.common import Array
+from darkrun.backends.cuda.launches import Workspace, launches
+from darkrun.backends.cuda.layout import lay_out
+from darkrun.errors import ArgumentError, LimitError, warn
+from darkrun.limits import MEMORY
+from darkrun.program.program import Program, Tensor
+from darkrun.weights.values import Floats
+
+_LARGEST_BATCH = 32  # Enough to fill any GPU. More images go in turns, to bound the memory.
+_MOST_VALUES = 2**31 - 2**24  # Kernels index with 32 bits; the rest is slack for the last stride.
+_KEPT_BATCHES = 2  # A job's usual size, and that of its last few images.
+
+
+class Inlet:
+    """The way into the arena for one input."""
+
+    def __init__(self, space: Workspace, tensor: Tensor) -> None:
+        self._space, self._shape = space, space.program[tensor].shape
+        self._job = space.job(self._shape, target=space.layout.offsets[tensor])
+
+    def send(self, given: Array) -> None:
+        if isinstance(given, np.ndarray):
+            inbox, launch = self._from_host
+            inbox.copy_to_device(given)
+            launch()
+            return
+        spoiled = self._space.spoiled
+        spoiled.copy_to_device(np.zeros(1, np.int32))
+        self._receive(given)()
+        if spoiled.copy_to_host()[0]:
+            cure = "replace them, as np.nan_to_num does"
+            raise ArgumentError("the input holds NaN or infinity", cure)
+
+    @cached_property
+    def _from_host(self) -> tuple[Array, Launch]:
+        inbox = self._space.device.empty((self._space.batch, *self._shape), np.float32)
+        return inbox, self._receive(inbox)
+
+    def _receive(self, given: Array) -> Launch:
+        space = self._space
+        grid = space.device.grid_for(space.batch * self._shape.size)
+        return space.device.bind(
+            movement.receive, grid, self._job, space.arena, given, space.spoiled
+        )
+
+
+class Batch:
+    """A program bound to the GPU memory for one number of images."""
+
+    def __init__(self, space: Workspace, steps: Sequence[Step], results: Sequence[Tensor]) -> None:
+        self.space, self._results = space, results
+        self.launches = [launch for step in steps for launch in launches(step.op, step, space)]
+        used = space.layout.offsets
+        self._inlets = [Inlet(space, x) if x in used else None for x in space.program.inputs]
+
+    def send(self, inputs: Sequence[Array]) -> None:
+        for inlet, given in zip(self._inlets, inputs, strict=True):
+            if inlet is not None:
+                inlet.send(given)
+
+    def compute(self) -> None:
+        for launch in self.launches:
+            launch()
+
+    def fetch(self, outputs: Sequence[Floats]) -> None:
+        for _, launch in self._outlets:
+            launch()
+        for (outbox, _), output in zip(self._outlets, outputs, strict=True):
+            outbox.copy_to_host(output.reshape(-1))
+
+    @cached_property
+    def _outlets(self) -> list[tuple[Array, Launch]]:
+        space, outlets = self.space, []
+        for tensor in self._results:
+            shape = space.program[tensor].shape
+            outbox = space.device.empty(space.batch * shape.size, np.float32)
+            launch = space.launch(movement.deliver, shape, outbox, **space.source(tensor))
+            outlets.append((outbox, launch))
+        return outlets
+
+
+class CudaExecutable:
+    def __init__(
+        self, device: Device, program: Program, results: Sequence[Tensor], half: bool
+    ) -> None:
+        self.device, self.program, self.results = device, program, tuple(results)
+        self._dtype: type[np.floating[Any]] = np.float16 if half else np.float32
+        self._steps = fuse(program, results)
+        self._layout = lay_out(program, self._steps, results)
+        self._batches: dict[int, Batch] = {}
+        values, words = self._layout.arena_size, self._layout.words_size
+        MEMORY.check(np.dtype(self._dtype).itemsize * values, "the network's tensors need")
+        delivered = max((program[tensor].shape.size for tensor in results), default=1)
+        self._largest = min(_LARGEST_BATCH, _MOST_VALUES // max(values, words, delivered))
+        if not self._largest:
+            cause = f"the network's tensors hold {values:,} values, too many for the cuda backend"
+            raise LimitError(cause, "use a smaller size, or the cpu backend")
+
+    def __call__(self, *inputs: Array) -> list[Floats]:
+        count = len(inputs[0])
+        outputs = [np.empty((count, *self.program[t].shape), np.float32) for t in self.results]
+        with self.device.held():
+            for start in range(0, count if outputs else 0, self._largest):
+                turn = slice(start, min(start + self._largest, count))
+                batch = self.batch(turn.stop - start)
+                batch.send(inputs if count <= self._largest else [x[turn] for x in inputs])
+                batch.compute()
+                batch.fetch([output[turn] for output in outputs])
+        if self._dtype is np.float16 and not all(np.isfinite(y).all() for y in outputs):
+            warn_of_overflow()
+        return outputs
+
+    def batch(self, size: int) -> Batch:
+        """The caller must hold the device."""
+        batch = self._batches.pop(size, None)
+        if batch is None:
+            if len(self._batches) == _KEPT_BATCHES:
+                del self._batches[next(iter(self._batches))]
+            space = Workspace(self.device, self.program, self._layout, size, self._dtype)
+            batch = Batch(space, self._steps, self.results)
+        self._batches[size] = batch
+        return batch
+
+
+def warn_of_overflow() -> None:
+    warn("values passed 65,504, the most that half precision holds", "leave out --half")

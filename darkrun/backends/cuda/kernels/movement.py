@@ -1,0 +1,62 @@
+"""Kernels that only move values: within the arena, into it and out of it."""
+
+import math
+
+from darkrun.backends.cuda.jobs import NONE
+from darkrun.backends.cuda.kernels.common import (
+    ZERO,
+    Array,
+    divide,
+    f32,
+    i32,
+    locate,
+    own_items,
+    result_cell,
+    source_plane,
+    u32,
+)
+
+
+def resample(jobs: Array, arena: Array, origins: Array) -> None:
+    """``origins`` names the source's row for each row of the result, then likewise the columns."""
+    job = jobs[0]
+    for item in own_items(job.count):
+        image, channel, row, column = locate(item, job.filters, job.rows, job.columns)
+        y, x, v = origins[u32(row)], origins[u32(job.rows + column)], ZERO
+        if y != NONE and x != NONE:
+            v = f32(arena[u32(source_plane(job, image, channel) + y * job.width + x)])
+        cell = result_cell(job, channel, row, column)
+        arena[u32(image * job.arena_stride + job.target + cell)] = v
+
+
+def rearrange(jobs: Array, arena: Array, axes: Array) -> None:
+    """``axes`` holds (extent, stride in the source) for the result's axes, innermost first."""
+    job = jobs[0]
+    for item in own_items(job.count):
+        image, cell = divide(item, job.filters * job.rows * job.columns)
+        start = i32(image * job.arena_stride)
+        rest, at = cell, i32(start + job.source)
+        for axis in range(i32(len(axes) >> 1)):
+            rest, index = divide(rest, axes[u32(2 * axis)])
+            at = i32(at + index * axes[u32(2 * axis + 1)])
+        arena[u32(start + job.target + cell)] = arena[u32(at)]
+
+
+def receive(jobs: Array, arena: Array, given: Array, spoiled: Array) -> None:
+    """Copy in an NCHW array of any strides and type. A single image serves the whole batch."""
+    job = jobs[0]
+    for item in own_items(job.count):
+        image, channel, row, column = locate(item, job.filters, job.rows, job.columns)
+        v = f32(given[u32(min(image, len(given) - 1)), u32(channel), u32(row), u32(column)])
+        if not math.isfinite(v):
+            spoiled[0] = 1
+        cell = result_cell(job, channel, row, column)
+        arena[u32(image * job.arena_stride + job.target + cell)] = v
+
+
+def deliver(jobs: Array, arena: Array, outbox: Array) -> None:
+    """Copy a tensor's images out, one after the other."""
+    job = jobs[0]
+    for item in own_items(job.count):
+        image, cell = divide(item, job.filters * job.rows * job.columns)
+        outbox[u32(item)] = f32(arena[u32(image * job.arena_stride + job.source + cell)])

@@ -1,0 +1,237 @@
+"""From each step to the launches that compute it, for one batch size."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from darkrun.backends.cuda import jobs, tiling
+from darkrun.backends.cuda.device import Device, Grid, Kernel, Launch
+from darkrun.backends.cuda.fusion import Step
+from darkrun.backends.cuda.jobs import BLOCK, NONE, pieces
+from darkrun.backends.cuda.kernels import movement, pooling, runs, tiled, values
+from darkrun.backends.cuda.kernels.common import Array
+from darkrun.backends.cuda.layout import Layout, moving_axes, packed
+from darkrun.graph.shape import Shape, Window
+from darkrun.program import primitives as ops
+from darkrun.program.program import Program, Tensor
+
+Fields = dict[str, Any]
+
+
+@dataclass
+class Workspace:
+    """The GPU memory of a batch, and shorthands for describing jobs in it."""
+
+    device: Device
+    program: Program
+    layout: Layout
+    batch: int
+    dtype: type[np.floating[Any]]
+
+    def __post_init__(self) -> None:
+        self.arena = self.device.empty(self.batch * self.layout.arena_size, self.dtype)
+        self.spoiled = self.device.upload(np.zeros(1, np.int32))  # Set by a NaN or infinite input.
+        self._head = self.device.tiles_at_once  # The words start with each split tile's arrivals.
+        self.words = self.device.empty(self._head + self.batch * self.layout.words_size, np.uint32)
+        self.words[: self._head].copy_to_device(np.zeros(self._head, np.uint32))
+
+    def job(self, result: Shape, **fields: float) -> Array:
+        """A job with an item for each value of ``result``, unless ``fields`` say otherwise."""
+        usual = {
+            "arena_stride": self.layout.arena_size,
+            "words_stride": self.layout.words_size,
+            "count": self.batch * result.size,
+            "filters": result.c,
+            "rows": result.h,
+            "columns": result.w,
+        }
+        return self.device.upload(jobs.job(**(usual | fields)))
+
+    def launch(
+        self,
+        kernel: Kernel,
+        result: Shape,
+        *arrays: Array,
+        grid: Grid | None = None,
+        **fields: float,
+    ) -> Launch:
+        grid = grid or self.device.grid_for(self.batch * result.size)
+        return self.device.bind(kernel, grid, self.job(result, **fields), self.arena, *arrays)
+
+    def source(self, tensor: Tensor) -> Fields:
+        c, h, w = self.program[tensor].shape
+        signs = self.layout.word_offsets.get(tensor)
+        offset = self.layout.offsets[tensor] if signs is None else self._head + signs
+        return {"source": offset, "channels": c, "height": h, "width": w}
+
+    def target(self, step: Step) -> Fields:
+        return {"target": self.source(step.result)["source"]}
+
+    def ends(self, step: Step) -> Fields:
+        return self.source(step.inputs[0]) | self.target(step)
+
+    def scratch(self, step: Step) -> int:
+        return self._head + self.layout.scratch_offsets[step.result]
+
+    def table(self, numbers: ArrayLike) -> Array:
+        return self.device.upload(np.ravel(numbers).astype(np.int32))
+
+    def tail(self, step: Step) -> Fields:
+        fields: Fields = {"pooled": step.pooled, "signs_only": step.signs_only}
+        fields["addend"] = NONE if step.addend is None else self.layout.offsets[step.addend]
+        for prefix, op in (("", step.activation), ("last_", step.last_activation)):
+            fields[f"{prefix}function"] = jobs.FUNCTIONS.index(op.function) if op else NONE
+            fields |= {f"{prefix}a": op.a, f"{prefix}b": op.b} if op else {}
+        return fields
+
+    def terms(self, step: Step, scale: ArrayLike = 1, bias: ArrayLike = 0) -> Array:
+        terms = np.ones((step.shape.c, jobs.TERMS), np.float32)
+        terms[:, jobs.SCALE], terms[:, jobs.BIAS], terms[:, jobs.SHIFT] = scale, bias, 0
+        if step.activation is not None:
+            terms[list(step.activation.spare), jobs.ACTIVE] = 0
+        if step.affine is not None:
+            terms[:, jobs.GAIN] = step.affine.folded().ravel()
+            terms[:, jobs.SHIFT] = step.affine.bias
+        return self.device.upload(terms.ravel())
+
+    def copy(self, source: Tensor, target: int) -> Launch:
+        shape = self.program[source].shape
+        fields = self.source(source) | {"target": target}
+        return self.launch(movement.rearrange, shape, self.table([shape.size, 1]), **fields)
+
+
+def _window(window: Window) -> Fields:
+    names = "window_rows window_columns row_stride column_stride top left dilation".split()
+    sizes = (*window.size, *window.stride, *window.before, window.dilation)
+    return dict(zip(names, sizes, strict=True))
+
+
+@singledispatch
+def launches(op: ops.Op, step: Step, space: Workspace) -> Iterator[Launch]:
+    raise NotImplementedError(type(op).__name__)
+
+
+@launches.register(ops.Input)
+@launches.register(ops.Slice)
+def _in_place(op: ops.Op, step: Step, space: Workspace) -> Iterator[Launch]:
+    yield from ()
+
+
+@launches.register
+def _constant(op: ops.Constant, step: Step, space: Workspace) -> Iterator[Launch]:
+    given = space.device.upload(np.array(op.values[None], np.float32))
+    yield space.launch(movement.receive, step.shape, given, space.spoiled, **space.target(step))
+
+
+@launches.register(ops.Conv)
+@launches.register(ops.BinaryConv)
+def _convolution(op: ops.Conv | ops.BinaryConv, step: Step, space: Workspace) -> Iterator[Launch]:
+    device, filters, groups = space.device, op.filters, tiling.groups_of(op)
+    fields = space.ends(step) | _window(op.window) | space.tail(step)
+    fields |= {"depth": tiling.depth_of(op), "group_filters": len(filters) // groups}
+    if not step.tiled:
+        weights = device.weights(filters, "plain", lambda: filters.folded().ravel())
+        terms = space.terms(step, bias=filters.bias)
+        yield space.launch(values.depthwise, step.shape, weights, terms, **fields)
+        return
+    pixels = space.batch * step.shape.h * step.shape.w
+    tile, blocks = tiling.cut(op, pixels, device.tiles_at_once)
+    if step.result in space.layout.scratch_offsets:
+        signs, source = packed(space.program[step.inputs[0]].shape), space.source(step.inputs[0])
+        fields["source"] = source["target"] = space.scratch(step)
+        yield space.launch(values.pack_signs, signs, space.words, **source)
+    form = (tile.depth, groups, space.dtype)
+    weights = device.weights(filters, form, lambda: tiling.pack(op, tile.depth, space.dtype))
+    terms = space.terms(step, filters.magnitudes() if tile.binary else 1, filters.bias)
+    arrays = (space.words, device.partials, weights, terms)
+    fields |= {"count": pixels, "splits": blocks[2]}
+    yield space.launch(tiled.convolution(tile), step.shape, *arrays, grid=Grid(blocks), **fields)
+
+
+@launches.register(ops.Activate)
+@launches.register(ops.Combine)
+def _pointwise(op: ops.Op, step: Step, space: Workspace) -> Iterator[Launch]:
+    fields = space.ends(step) | space.tail(step) | {"mode": NONE}
+    if isinstance(op, ops.Combine):
+        channels, height, width = space.program[step.inputs[1]].shape
+        fields |= {
+            "mode": jobs.OPERATIONS.index(op.operation),
+            "other": space.layout.offsets[step.inputs[1]],
+            "other_channel_stride": height * width if channels > 1 else 0,
+            "other_pixel_stride": height * width > 1,
+        }
+    yield space.launch(values.pointwise, step.shape, space.terms(step), **fields)
+
+
+@launches.register
+def _pool(op: ops.Pool, step: Step, space: Workspace) -> Iterator[Launch]:
+    source = space.program[step.inputs[0]].shape
+    if op.window is None:  # Seen flat, each plane is a run of one pixel's channels.
+        plane = math.prod(source.plane)
+        planes = tuple((start, plane) for start in range(0, source.size, plane))
+        yield _over_runs(step, space, planes, jobs.MEAN, pixels=1)
+    else:
+        mode = jobs.MEAN if op.kind == "mean" else NONE
+        fields = space.ends(step) | _window(op.window)
+        yield space.launch(pooling.pool, step.shape, mode=mode, **fields)
+
+
+@launches.register(ops.Unpool)
+@launches.register(ops.Pick)
+def _by_indexes(op: ops.Unpool | ops.Pick, step: Step, space: Workspace) -> Iterator[Launch]:
+    guide, window, indexes = step.inputs[1], _window(op.window), space.scratch(step)
+    pooled = op.window.over(space.program[guide].shape)
+    fields = space.source(guide) | window | {"target": indexes}
+    yield space.launch(pooling.pool_indexes, pooled, space.words, **fields)
+    fields = space.ends(step) | window | {"other": indexes}
+    if isinstance(op, ops.Unpool):
+        yield space.launch(pooling.unpool, step.shape, space.words, mode=op.accumulate, **fields)
+    else:
+        yield space.launch(pooling.pick, step.shape, space.words, **fields)
+
+
+@launches.register(ops.Softmax)
+@launches.register(ops.RunSum)
+def _runs(op: ops.Softmax | ops.RunSum, step: Step, space: Workspace) -> Iterator[Launch]:
+    if sum(count for _, count in op.runs) < step.shape.c:
+        yield space.copy(step.inputs[0], space.layout.offsets[step.result])
+    if op.runs:
+        mode = jobs.SOFTMAX if isinstance(op, ops.Softmax) else jobs.SUM
+        yield _over_runs(step, space, op.runs, mode, math.prod(step.shape.plane))
+
+
+def _over_runs(step: Step, space: Workspace, spans: ops.Runs, mode: int, pixels: int) -> Launch:
+    """Where pixels are many, a thread takes a whole run. Else a team reads along the channels."""
+    usual = sum(length for _, length in spans) // len(spans)
+    team = 1 if pixels > 1 else min(BLOCK, 1 << (usual // 8).bit_length())
+    count = space.batch * len(spans) * pixels
+    fields = space.ends(step) | {"height": 1, "width": pixels, "count": count, "splits": team}
+    table, grid = space.table(spans), Grid(pieces(count * team, BLOCK))
+    return space.launch(runs.reduce_runs, step.shape, table, grid=grid, mode=mode, **fields)
+
+
+@launches.register
+def _concat(op: ops.Concat, step: Step, space: Workspace) -> Iterator[Launch]:
+    target = space.layout.offsets[step.result]
+    for part in step.inputs:
+        if space.layout.offsets[part] != target:
+            yield space.copy(part, target)
+        target += space.program[part].shape.size
+
+
+@launches.register
+def _resample(op: ops.Resample, step: Step, space: Workspace) -> Iterator[Launch]:
+    source = space.program[step.inputs[0]].shape
+    origins = space.table(np.concatenate([op.origins(source, axis) for axis in (0, 1)]))
+    yield space.launch(movement.resample, step.shape, origins, **space.ends(step))
+
+
+@launches.register
+def _rearrange(op: ops.Rearrange, step: Step, space: Workspace) -> Iterator[Launch]:
+    if axes := moving_axes(op, space.program[step.inputs[0]].shape):
+        yield space.launch(movement.rearrange, step.shape, space.table(axes), **space.ends(step))

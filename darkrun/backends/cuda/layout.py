@@ -1,0 +1,109 @@
+"""Where each tensor of one image lies: values in the arena, signs and indexes in the words.
+
+Channels come first, so a slice is a stretch of its source, and a route's parts are written straight
+into the route. Neither costs a launch.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from darkrun.backends.cuda.fusion import Step
+from darkrun.backends.cuda.jobs import WORD, pieces
+from darkrun.graph.shape import Shape
+from darkrun.program.lifetimes import Lifetime, place
+from darkrun.program.primitives import BinaryConv, Concat, Input, Pick, Rearrange, Slice, Unpool
+from darkrun.program.program import Program, Tensor
+
+_ALIGNMENT = 32  # The values in a cache line.
+
+
+@dataclass(frozen=True)
+class Layout:
+    offsets: dict[Tensor, int]
+    arena_size: int
+    word_offsets: dict[Tensor, int]  # Of a result kept as signs.
+    scratch_offsets: dict[Tensor, int]  # Of the words that a step makes for itself, by its result.
+    words_size: int
+
+
+def lay_out(program: Program, steps: Sequence[Step], results: Sequence[Tensor]) -> Layout:
+    last_read = {source: step.result for step in steps for source in step.reads}
+    last_read |= dict.fromkeys(results, len(program.nodes))
+    homes = _homes(program, steps)
+    buffers: dict[Tensor, Lifetime] = {}
+    for step in steps:
+        if not step.signs_only:
+            root, _ = _resolve(homes, step.result)
+            first, last = -1 if isinstance(step.op, Input) else step.result, last_read[step.result]
+            known = buffers.get(root, Lifetime(_aligned(program[root].shape.size), first, last))
+            buffers[root] = Lifetime(known.size, min(known.first, first), max(known.last, last))
+    starts, arena_size = place(buffers)
+    offsets = {}
+    for step in steps:
+        if not step.signs_only:
+            root, offset = _resolve(homes, step.result)
+            offsets[step.result] = starts[root] + offset
+    words, words_size = place(dict(_word_buffers(program, steps, last_read)))
+    kept = {tensor: offset for (tensor, scratch), offset in words.items() if not scratch}
+    own = {tensor: offset for (tensor, scratch), offset in words.items() if scratch}
+    return Layout(offsets, arena_size, kept, own, words_size)
+
+
+def packed(shape: Shape) -> Shape:
+    """The shape of a tensor's signs, in words."""
+    return shape.with_channels(pieces(shape.c, WORD))
+
+
+def moving_axes(op: Rearrange, source: Shape) -> list[tuple[int, int]]:
+    """The result's axes as (extent, stride in the source), innermost first. Empty for a reshape."""
+    view = op.view_of(source)
+    order = [axis for axis in op.order if view[axis] > 1]
+    axes = [(view[axis], math.prod(view[axis + 1 :])) for axis in reversed(order)]
+    return [] if order == sorted(order) else axes
+
+
+def _aligned(size: int) -> int:
+    return pieces(size, _ALIGNMENT) * _ALIGNMENT
+
+
+def _homes(program: Program, steps: Sequence[Step]) -> dict[Tensor, tuple[Tensor, int]]:
+    """For each tensor that lies within another: which, and how far in."""
+    homes: dict[Tensor, tuple[Tensor, int]] = {}
+    for step in steps:
+        sources = [program[x].shape for x in step.inputs]
+        if isinstance(step.op, Slice):
+            homes[step.result] = step.inputs[0], step.op.start * math.prod(step.shape.plane)
+        elif isinstance(step.op, Rearrange) and not moving_axes(step.op, sources[0]):
+            homes[step.result] = step.inputs[0], 0
+        elif isinstance(step.op, Concat):
+            offset = 0
+            for part, shape in zip(step.inputs, sources, strict=True):
+                homes.setdefault(part, (step.result, offset))
+                offset += shape.size
+    return homes
+
+
+def _resolve(homes: dict[Tensor, tuple[Tensor, int]], tensor: Tensor) -> tuple[Tensor, int]:
+    offset = 0
+    while tensor in homes:
+        tensor, further = homes[tensor]
+        offset += further
+    return tensor, offset
+
+
+def _word_buffers(
+    program: Program, steps: Sequence[Step], last_read: dict[Tensor, Tensor]
+) -> Iterator[tuple[tuple[Tensor, bool], Lifetime]]:
+    as_signs = {step.result for step in steps if step.signs_only}
+    for step in steps:
+        now = step.result
+        if step.signs_only:
+            size = packed(program[now].shape).size
+            yield (now, False), Lifetime(_aligned(size), now, last_read[now])
+        if isinstance(step.op, BinaryConv) and step.inputs[0] not in as_signs:
+            size = packed(program[step.inputs[0]].shape).size
+            yield (now, True), Lifetime(_aligned(size), now, now)
+        if isinstance(step.op, Unpool | Pick):
+            size = step.op.window.over(program[step.inputs[1]].shape).size
+            yield (now, True), Lifetime(_aligned(size), now, now)
