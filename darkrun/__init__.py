@@ -20,6 +20,8 @@ from darkrun.graph.graph import Graph, parse_cfg, read_cfg
 
 if TYPE_CHECKING:
     from darkrun.network import Network, load
+    from darkrun.vision.accuracy import ClassifierAccuracy, DetectorAccuracy
+    from darkrun.vision.explaining import Explanation
     from darkrun.vision.results import Classification, Detection, Detections
     from darkrun.weights.values import Weights, random_weights
 
@@ -28,8 +30,11 @@ __version__ = "0.1.0"
 # Imported on first use, so that reading a cfg waits for neither NumPy nor Pillow.
 _LAZY = {
     "Classification": "vision.results",
+    "ClassifierAccuracy": "vision.accuracy",
     "Detection": "vision.results",
     "Detections": "vision.results",
+    "DetectorAccuracy": "vision.accuracy",
+    "Explanation": "vision.explaining",
     "Network": "network",
     "Weights": "weights.values",
     "load": "network",
@@ -41,11 +46,14 @@ __all__ = [
     "BackendError",
     "CfgError",
     "Classification",
+    "ClassifierAccuracy",
     "DarkrunError",
     "DarkrunWarning",
     "DataError",
     "Detection",
     "Detections",
+    "DetectorAccuracy",
+    "Explanation",
     "Graph",
     "GraphBuilder",
     "ImageError",

@@ -1,17 +1,22 @@
 """A network: a graph, its weights, its class names and a backend."""
 
 import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from darkrun import companions
 from darkrun.arguments import fraction
 from darkrun.backends import Backend
-from darkrun.errors import ArgumentError, PathLike
+from darkrun.errors import ArgumentError, DarkrunError, PathLike
 from darkrun.graph.graph import Graph, Size, as_size, read_cfg
-from darkrun.vision import classifier, steps
+from darkrun.vision import classifier, evaluation, explaining, steps
+from darkrun.vision.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.vision.classes import Classes, NamedEngine
+from darkrun.vision.dataset import Data, read_dataset
 from darkrun.vision.detector import Detector
+from darkrun.vision.feed import feed
 from darkrun.vision.pictures import Picture, read_pixels, source_of
 from darkrun.vision.results import Classification, Detections
 from darkrun.weights.reading import read_weights
@@ -78,10 +83,98 @@ class Network(NamedEngine):
         pixels = read_pixels(picture, channels=self.graph.input_shape.c, bgr=bgr)
         return detector(pixels, source_of(picture))
 
+    def detect_many(
+        self,
+        sources: Any,
+        *,
+        on_error: Callable[[DarkrunError], object] | None = None,
+        bgr: bool = False,
+        **options: Any,
+    ) -> Iterator[Detections]:
+        """``detect``, with the same options, for each picture and frame, lazily and in order.
+
+        ``sources`` is one, or any iterable, of: a picture, a folder, a glob, a list file, a video,
+        a camera's number, a stream's address. Another thread iterates it and reads a few ahead.
+        A bad source raises, unless its error can go to ``on_error``.
+        """
+        detector = Detector(self, **options)
+        items = feed(sources, self.graph.input_shape.c, bgr, on_error)
+        return (detector(item.picture, item.source, item.frame) for item in items)
+
     def classify(self, picture: Picture, *, top: int = 5, bgr: bool = False) -> Classification:
         """The ``top`` likeliest classes of a picture."""
         pixels = read_pixels(picture, channels=classifier.read_channels(self.graph), bgr=bgr)
         return classifier.classify(self, pixels, top, source_of(picture))
+
+    def explain(
+        self,
+        picture: Picture,
+        *,
+        method: str = "gradcam",
+        class_: str | int | None = None,
+        detection: int | None = None,
+        layer: int | None = None,
+        threshold: float = 0.25,
+        nms: float = 0.45,
+        letterbox: bool | None = None,
+        bgr: bool = False,
+    ) -> explaining.Explanation:
+        """Show where in a picture the network saw its best detection or class.
+
+        Args:
+            method: "gradcam" or "gradient" for a heat map; "features" for a layer's channels.
+            class_: The name or number of the class to explain.
+            detection: Which of those that ``detect`` gives; with ``class_``, of that class's.
+            layer: The layer to look at. By default, one that suits the method.
+        """
+        pixels = read_pixels(picture, channels=classifier.read_channels(self.graph), bgr=bgr)
+        return explaining.explain(
+            self,
+            pixels,
+            method=method,
+            class_=class_,
+            detection=detection,
+            layer=layer,
+            threshold=threshold,
+            nms=nms,
+            letterbox=letterbox,
+        )
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        iou: float = 0.5,
+        points: int = 0,
+        threshold: float = 0.25,
+        nms: float = 0.45,
+        letterbox: bool | None = None,
+        top: int | None = None,
+        encoding: str | None = None,
+        on_progress: evaluation.Progress | None = None,
+    ) -> DetectorAccuracy | ClassifierAccuracy:
+        """Score the network by Darknet's rules on a ``.data`` file, a list or a folder.
+
+        Args:
+            iou: The overlap with a true box that a detection must exceed.
+            points: The levels of recall that AP averages over. 0 takes the whole curve.
+            threshold: The confidence for the counts, precision, recall and F1. AP ignores it.
+            top: For a classifier, the largest k. By default the ``.data`` file's, or 5.
+            on_progress: Called with the pictures done and their total.
+        """
+        dataset = read_dataset(data, encoding)
+        if not self.graph.heads:
+            return evaluation.evaluate_classifier(self, dataset, top=top, on_progress=on_progress)
+        return evaluation.evaluate_detector(
+            self,
+            dataset,
+            iou=iou,
+            points=points,
+            threshold=threshold,
+            nms=nms,
+            letterbox=letterbox,
+            on_progress=on_progress,
+        )
 
 
 def load(
@@ -109,6 +202,10 @@ def load(
         encoding: That of the names file, if it is not UTF-8, UTF-16 or Windows-1252.
     """
     runner = Backend(backend, threads, half)
+    if backend == "cuda":
+        from darkrun.backends.cuda import require_device
+
+        require_device()
     if isinstance(cfg, Graph):
         graph = cfg if size is None else cfg.resize(*as_size(size))
     else:

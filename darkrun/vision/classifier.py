@@ -3,18 +3,41 @@
 import numpy as np
 
 from darkrun.arguments import whole_number
+from darkrun.engine import Engine
 from darkrun.errors import ArgumentError
 from darkrun.graph.graph import Graph
+from darkrun.graph.layers.normalizing import Softmax
 from darkrun.vision import steps
 from darkrun.vision.classes import NamedEngine, names_of
 from darkrun.vision.pictures import Pixels, size_of
-from darkrun.vision.placement import Placement, is_classifier
+from darkrun.vision.placement import is_classifier, place
+from darkrun.vision.reference import multiply_by_ancestors
 from darkrun.vision.results import Classification
+from darkrun.weights.values import Floats
 
 
 def read_channels(graph: Graph) -> int:
     """The channels to read a picture with. Darknet's classifiers read three and use the first."""
     return max(graph.input_shape.c, 3) if is_classifier(graph) else graph.input_shape.c
+
+
+def require_classifier(graph: Graph) -> None:
+    if graph.heads:
+        raise ArgumentError(
+            "this network is a detector, not a classifier", "use detect", graph.path
+        )
+    if not is_classifier(graph):
+        raise ArgumentError("this network gives a map, not classes", "use forward", graph.path)
+
+
+def class_scores(network: Engine, pixels: Pixels) -> Floats:
+    graph = network.graph
+    placement = place(graph, size_of(pixels))
+    x = steps.fit(pixels[..., : graph.input_shape.c], placement, network.backend)
+    scores, last = network.forward(x)[0].ravel(), graph.layers[graph.outputs[0]]
+    if isinstance(last, Softmax) and last.tree:
+        multiply_by_ancestors(scores, last.tree)
+    return scores
 
 
 def classify(
@@ -24,15 +47,8 @@ def classify(
     source: str | None = None,
     frame: int | None = None,
 ) -> Classification:
-    graph, top = network.graph, whole_number(top, "top", least=1)
-    if not is_classifier(graph):
-        cause = "this network is a detector" if graph.heads else "this network gives a map"
-        cure = "use detect" if graph.heads else "use forward"
-        raise ArgumentError(f"{cause}, not a classifier", cure, graph.path)
-    channels, height, width = graph.input_shape
-    placement = Placement.cropped(size_of(pixels), (width, height))
-    (output,) = network.forward(steps.fit(pixels[..., :channels], placement, network.backend))
-    scores = output.ravel()
+    require_classifier(network.graph)
+    top, scores = whole_number(top, "top", least=1), class_scores(network, pixels)
     best = np.argsort(-scores, kind="stable")[:top]
     return Classification(
         best, names_of(best, network), scores[best], size_of(pixels), source, frame

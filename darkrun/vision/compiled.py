@@ -128,7 +128,7 @@ def suppress(rows: Floats, limit: float, power: float | None) -> NDArray[np.intp
     start = IntPtr.to(work)
     arguments = Suppress(
         rows=FloatPtr.to(rows),
-        count=count,
+        row_count=count,
         classes=rows.shape[1] - 5,
         limit=limit,
         penalised=power is not None,
@@ -140,4 +140,4 @@ def suppress(rows: Floats, limit: float, power: float | None) -> NDArray[np.intp
         scores=FloatPtr(start + 4 * count),
     )
     call(arguments, current())
-    return work[0].argsort()
+    return np.argsort(work[0])

@@ -18,6 +18,10 @@ def find_candidates(
     engine: Engine, pixels: Pixels, placement: Placement, threshold: float
 ) -> Candidates:
     """The boxes with a score above ``threshold``, as fractions of the network's input."""
+    if engine.backend.name == "cuda" and not engine.program.state:
+        from darkrun.vision import cuda
+
+        return cuda.find_candidates(engine, pixels, placement, threshold)
     outputs = engine.forward(steps.fit(pixels, placement, engine.backend))
     return steps.decode(engine.graph, outputs, threshold, engine.backend)
 
@@ -51,7 +55,12 @@ class Detector:
         self, pixels: Pixels, source: str | None = None, frame: int | None = None
     ) -> Detections:
         found = self._tiled(pixels) if self.tile else self._one_pass(pixels)
-        boxes, confidence, class_id = (array[: self._most] for array in found)
+        best = slice(self._most)
+        boxes, confidence, class_id = (
+            found.xywhn[best],
+            found.confidence[best],
+            found.class_id[best],
+        )
         names = names_of(class_id, self.network)
         return Detections(boxes, confidence, class_id, names, size_of(pixels), source, frame)
 

@@ -48,8 +48,14 @@ def read_pixels(picture: Picture, *, channels: int = 3, bgr: bool = False) -> Pi
         if picture is None:
             cure += " (OpenCV gives None for what it cannot read)"
         raise ArgumentError(f"the picture is of type {type(picture).__name__}", cure)
-    with reading(picture, "the picture", ImageError) as file, _damage_reported(picture):
-        image = _open(file if file.seekable() else io.BytesIO(file.read()), picture)
+    with reading(picture, "the picture", ImageError) as file:
+        return decode_file(file if file.seekable() else io.BytesIO(file.read()), picture, channels)
+
+
+def decode_file(file: BinaryIO, name: PathLike, channels: int = 3) -> Pixels:
+    """As ``read_pixels``, for an open file. Errors call it ``name``."""
+    with _damage_reported(name):
+        image = _open(file, name)
         if channels < 3:
             image.draft("L", None)  # Darknet takes a JPEG's own luma.
         return _with_channels(_from_image(image), channels)
@@ -126,7 +132,7 @@ def _from_image(image: Image.Image) -> Pixels:
 def _levels(values: NDArray[Any], sixteen_bits: bool) -> Pixels:
     """Deep grey as bytes. Integers and floats of 32 bits state no white, so their range tells."""
     if values.dtype.kind != "f" and sixteen_bits:
-        return (values >> 8).astype(np.uint8)
+        return np.asarray(values >> 8, np.uint8)
     values = np.nan_to_num(values, posinf=0, neginf=0)
     whites = (1, 255, 65535) if values.dtype.kind == "f" else (255, 65535)
     most = float(values.max(initial=0))

@@ -1,10 +1,12 @@
 """The steps round a forward pass in plain NumPy: the definition, and the oracle of the kernels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darkrun.formats.tree import Tree
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Detection, GaussianYolo, Head, Region, Yolo
 from darkrun.vision.heads import Candidates, decodable_heads
@@ -17,19 +19,25 @@ Decoded = tuple[Floats, Floats, Floats]
 
 
 def fit(pixels: Pixels, placement: Placement) -> Floats:
+    return resize_planes(np.moveaxis(pixels, 2, 0), placement, white=255)[None]
+
+
+def resize_planes(planes: NDArray[Any], placement: Placement, white: float = 1) -> Floats:
+    """Channels × height × width, with ``white`` becoming 1. Columns are blended first."""
     columns, rows = placement.columns, placement.rows
 
     def lines(indexes: NDArray[np.int32]) -> Floats:
-        left, right = (pixels[indexes[:, None], taps] / np.float32(255) for taps in columns[:2])
-        blend = columns.first_weight[:, None] * left + columns.second_weight[:, None] * right
-        return np.moveaxis(blend, 2, 0)
+        left, right = (
+            planes[:, indexes[:, None], taps] / np.float32(white) for taps in columns[:2]
+        )
+        blend: Floats = columns.first_weight * left + columns.second_weight * right
+        return blend
 
-    out = np.full((pixels.shape[2], *placement.input[::-1]), MARGIN, np.float32)
+    out = np.full((len(planes), *placement.input[::-1]), MARGIN, np.float32)
     upper = rows.first_weight[:, None] * lines(rows.first)
-    out[:, placement.window[0], placement.window[1]] = upper + rows.second_weight[:, None] * lines(
-        rows.second
-    )
-    return out[None]
+    lower = rows.second_weight[:, None] * lines(rows.second)
+    out[:, placement.window[0], placement.window[1]] = upper + lower
+    return out
 
 
 @np.errstate(all="ignore")
@@ -83,13 +91,20 @@ def _region(head: Region, output: Floats, threshold: np.float32) -> Decoded:
         objectness = np.where(objectness < 0.5, 0, objectness)
     if head.tree is None:
         return boxes, np.ones_like(objectness), objectness * values
-    for child, parent in enumerate(head.tree.parents):
-        if parent >= 0:
-            values[..., child] *= values[..., parent]
+    multiply_by_ancestors(values, head.tree)
     numbers = np.arange(head.classes)
     last_likely = np.where(values > 0.5, numbers, -1).max(axis=-1, keepdims=True)
     chosen = (numbers == last_likely) & (objectness > threshold)
     return boxes, np.ones_like(objectness), np.where(chosen, values, 0)
+
+
+def multiply_by_ancestors(values: Floats, tree: Tree) -> None:
+    """Turn each class's probability given its parent into its own, in place."""
+    start = 0
+    for length in tree.groups:
+        if (parent := tree.parents[start]) >= 0:
+            values[..., start : start + length] *= values[..., parent, None]
+        start += length
 
 
 def _detection(head: Detection, output: Floats) -> Decoded:

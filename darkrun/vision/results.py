@@ -46,7 +46,7 @@ class Detections:
         """Left, top, right and bottom in pixels, clipped to the picture."""
         centre, half = self.xywhn[:, :2], np.abs(self.xywhn[:, 2:]) / 2
         corners = np.concatenate([centre - half, centre + half], axis=1).clip(0, 1)
-        return corners * np.array(self.image_size * 2, np.float32)
+        return np.asarray(corners * (self.image_size * 2), np.float32)
 
     def __len__(self) -> int:
         return len(self.confidence)

@@ -38,8 +38,8 @@ class Decode(NamedTuple):
     output: FloatPtr
     rows: FloatPtr
     row_length: int
-    index: IntPtr
-    count: IntPtr  # The rows so far.
+    indexes: IntPtr
+    listed: IntPtr  # The number of rows so far.
     first_index: int
     threshold: float
     every: int
@@ -75,13 +75,13 @@ class Suppress(NamedTuple):
     """Darknet's NMS, in place."""
 
     rows: FloatPtr
-    count: int
+    row_count: int
     classes: int
     limit: float
     penalised: int  # Whether the distance between centres lessens the overlap.
     power: float
     ranks: IntPtr  # Rising at first; afterwards, sorting by them gives Darknet's list order.
-    order: IntPtr  # Room for ``count``, as have the next three.
+    order: IntPtr  # Room for ``row_count``, as have the next three.
     spare: IntPtr
     cells: IntPtr
     scores: FloatPtr

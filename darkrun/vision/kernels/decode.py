@@ -59,13 +59,13 @@ def write_scores(d: Decode, values: FloatPtr, factor: np.float32, scores: FloatP
     for k in range(d.row_length - 5):
         score = factor * values[k * d.class_entry] if k < d.classes else ZERO
         scores[k] = score if score > d.threshold else ZERO
-        passing |= score > d.threshold
+        passing |= bool(score > d.threshold)
     return passing
 
 
 @kernel
 def decode(d: Decode) -> None:
-    count = d.count[0]
+    count = d.listed[0]
     for cell in range(d.grid_rows * d.grid_columns):
         for anchor in range(d.per_cell):
             at = d.objectness_start + cell * d.objectness_cell + anchor * d.objectness_anchor
@@ -91,6 +91,6 @@ def decode(d: Decode) -> None:
             if scoring or d.every:
                 write_box(d, box, cell, anchor, row)
                 row[4] = ONE if d.form & HIDES_OBJECTNESS else objectness
-                d.index[count] = d.first_index + cell * d.per_cell + anchor
+                d.indexes[count] = d.first_index + cell * d.per_cell + anchor
                 count += d.every or math.isfinite(row[0] + row[1] + row[2] + row[3])
-    d.count[0] = count
+    d.listed[0] = count

@@ -81,7 +81,7 @@ def suppress(s: Suppress) -> None:
     length, front = 5 + s.classes, 0
     for column in range(5, length):
         count = 0
-        for row in range(s.count):
+        for row in range(s.row_count):
             if s.rows[row * length + column] > 0:
                 s.order[count], s.scores[row] = row, s.rows[row * length + column]
                 count += 1

@@ -1,0 +1,74 @@
+"""YOLO label files: ``class centre_x centre_y width height`` for each object of a picture."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from darkrun.errors import DataError, PathLike, quoted
+from darkrun.formats.text import read_lines
+
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+_LARGEST = 3  # Boxes are not clipped, so one may be larger than its picture; but not by this much.
+
+
+class Label(NamedTuple):
+    class_id: int
+    box: tuple[float, float, float, float]  # Centre and size, as fractions of the picture.
+
+
+def label_path(picture: PathLike) -> Path:
+    """Where Darknet looks for a picture's labels."""
+    path = Path(picture).as_posix().replace("/JPEGImages/", "/labels/", 1)
+    path = re.sub(r"/images/((?:train|val)201[47])/", r"/labels/\1/", path, count=1)
+    return Path(os.path.splitext(path)[0] + ".txt")
+
+
+def find_labels(picture: PathLike) -> Path | None:
+    """A picture's label file: Darknet's, or else one beside it, or in ``labels`` for ``images``."""
+    beside = os.path.splitext(picture)[0] + ".txt"
+    apart = re.sub(
+        r"(.*)/(?:images|JPEGImages)/", r"\1/labels/", Path(os.path.abspath(beside)).as_posix()
+    )
+    return next((Path(p) for p in (label_path(picture), beside, apart) if os.path.isfile(p)), None)
+
+
+def read_labels(path: PathLike, classes: int, encoding: str | None = None) -> list[Label]:
+    """The objects in a label file, for a network with this many classes."""
+    labels = []
+    for number, line in enumerate(read_lines(path, "the label file", encoding), 1):
+        if fields := _fields(line.partition("#")[0]):
+            try:
+                labels.append(_label(fields, classes))
+            except DataError as error:
+                raise DataError(error.cause, error.cure, path, number) from None
+    return labels
+
+
+def _fields(line: str) -> list[str]:
+    """Commas part the fields unless something else does; then they are decimal commas."""
+    fields = re.findall(r"""[^\s;"']+""", line)
+    if len(fields) == 5 and not any(field.endswith(",") for field in fields[:4]):
+        return [field.rstrip(",").replace(",", ".") for field in fields]
+    return re.findall(r"""[^\s;,"']+""", line)
+
+
+def _label(fields: list[str], classes: int) -> Label:
+    form = "write class centre_x centre_y width height, as in 0 0.5 0.5 0.2 0.3"
+    if stranger := next((field for field in fields if not _NUMBER.fullmatch(field)), None):
+        raise DataError(f"'{quoted(stranger)}' is not a number", form)
+    if len(fields) != 5:
+        guess = ", which looks like a polygon or keypoints" if len(fields) > 6 else ""
+        guess = ", which looks like a prediction and its confidence" if len(fields) == 6 else guess
+        raise DataError(f"a label has 5 numbers, but this line has {len(fields)}{guess}", form)
+    class_id, x, y, width, height = map(float, fields)
+    if not (class_id.is_integer() and 0 <= class_id < classes):
+        cause = f"the class is {quoted(fields[0])}, but the network's are 0 to {classes - 1}"
+        raise DataError(cause, "count classes from 0, in the order of the names file")
+    if width < 0 or height < 0:
+        raise DataError("the box has a negative width or height", form)
+    outside = abs(x - 0.5) > (1 + width) / 2 or abs(y - 0.5) > (1 + height) / 2
+    if outside or max(width, height) > _LARGEST:
+        cause = f"the box {quoted(' '.join(fields[1:]))} does not lie within the picture"
+        raise DataError(cause, "divide pixels by the picture's width and height")
+    return Label(int(class_id), (x, y, width, height))
