@@ -1,0 +1,63 @@
+"""``darkrun explain``."""
+
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from darkrun.cli import options
+from darkrun.errors import OutputError, printable
+from darkrun.formats.files import as_path
+
+
+@click.command("explain")
+@options.model
+@click.argument("image", type=options.PATH)
+@click.option(
+    "--output", type=options.PATH, required=True, metavar="FILE", help="The picture to write."
+)
+@click.option(
+    "--method",
+    type=click.Choice(["gradcam", "gradient", "features"]),
+    default="gradcam",
+    show_default=True,
+    help="The regions that count, the pixels that count, or a layer's channels as a sheet.",
+)
+@click.option("--class", "class_", metavar="NAME", help="Explain this class, by name or number.")
+@click.option(
+    "--detection",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Explain this detection, counted from 0, best first; with --class, among that class's.",
+)
+@click.option(
+    "--layer", type=int, metavar="N", help="The layer to look at.  [default: one that suits]"
+)
+@options.threshold
+@options.nms
+@options.letterbox
+@options.loading
+@options.strict
+def command(model: str, image: str, output: str, **given: Any) -> None:
+    """Show where in IMAGE the network saw its best detection or class.
+
+    MODEL is a cfg file or the name of a built-in model.
+
+    \b
+    Examples:
+      darkrun explain model.cfg dog.jpg --output why.png
+      darkrun explain model.cfg dog.jpg --class bicycle --method gradient --output why.png
+      darkrun explain model.cfg dog.jpg --method features --layer 4 --output layer4.png
+    """
+    from darkrun.network import load
+    from darkrun.vision.writing import format_for, save_image
+
+    format_for(output)
+    with suppress(OSError):  # Either may not exist.
+        if as_path(output, "the output").samefile(as_path(image, "the picture")):
+            raise OutputError("it is the picture to explain", "give another name", output)
+    asked = "method", "class_", "detection", "layer", "threshold", "nms", "letterbox"
+    question = {name: given.pop(name) for name in asked}
+    explanation = load(model, **given).explain(image, **question)
+    save_image(explanation.image, output)
+    click.echo(printable(f"wrote {output}: {explanation}"))
