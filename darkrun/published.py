@@ -98,7 +98,7 @@ def _fetch(address: str, model: Published, path: Path, on_progress: Progress | N
             try:
                 pooch.HTTPDownloader(chunk_size=1 << 16)(url, arriving, None)
             except HTTPError as error:
-                raise WeightsError(f"answered with status {error.response.status_code}") from None
+                raise WeightsError(f"answered {str(error).partition(' for url')[0]}") from None
             except (RequestException, ValueError) as error:
                 if not file.tell():
                     raise WeightsError(f"could not be reached ({type(error).__name__})") from None

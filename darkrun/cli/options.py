@@ -22,7 +22,7 @@ FRACTION = click.FloatRange(0, 1)
 COUNT = click.IntRange(min=1)
 
 
-class _Size(click.ParamType):
+class _Size(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     name = "size"
 
     def convert(

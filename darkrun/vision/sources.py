@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from darkrun.arguments import whole_number
@@ -17,7 +17,7 @@ from darkrun.vision import video
 
 # HEIC is listed though Pillow cannot read it, so that a phone's pictures are not lost in silence.
 PICTURE_SUFFIXES = frozenset(
-    ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tga "
+    ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm "
     ".tif .tiff .webp".split()
 )
 LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
@@ -34,6 +34,7 @@ class Item:
     picture: Any = None  # A path or an address, an RGB frame, or the caller's own picture.
     kind: Literal["picture", "video", "live"] = "picture"
     frame: int | None = None
+    every: int = 1  # One frame in this many is taken.
     rate: float = 0.0  # Of the frames that are taken, each second.
     folder: str | None = None  # The folder that the user named, if it was found in one.
     error: DarkrunError | None = None
@@ -65,7 +66,7 @@ def expand(
         try:
             for number, pixels, rate, live in video.read_frames(item.picture, every, reconnect):
                 kind: Literal["live", "video"] = "live" if live else "video"
-                yield replace(item, picture=pixels, kind=kind, frame=number, rate=rate / every)
+                yield Item(item.source, pixels, kind, number, every, rate / every)
         except DarkrunError as error:
             yield Item(item.source, error=error)
 
@@ -161,7 +162,8 @@ def _walk(path: str, top: str, avoid: Collection[str]) -> Iterator[Item]:
 
 def _matches(pattern: str, avoid: Collection[str]) -> Iterator[Item]:
     top = os.path.dirname(_WILDCARD.split(pattern)[0]) or os.curdir
-    avoided = tuple(os.path.join(folder, "") for folder in avoid)
+    inside = os.path.join(os.path.realpath(top), "")
+    avoided = tuple(os.path.join(folder, "") for folder in avoid if folder.startswith(inside))
 
     def wanted() -> Iterator[Item]:
         for path in sorted(glob.iglob(pattern, recursive=True), key=lambda p: p.split(os.sep)):
@@ -193,9 +195,9 @@ def _standard_input(encoding: str | None) -> Iterator[str]:
             yield from filter(None, map(_unquoted, lines))
     except UnicodeError:
         cure = "give it one path on each line, not the picture itself"
-        raise DataError("standard input is not text", cure) from None
+        raise DataError("standard input is not text", cure, STDIN) from None
     except LookupError:
-        raise ArgumentError(f"unknown encoding {encoding}", "try utf-8, cp1251 or gbk") from None
+        raise ArgumentError(f"unknown encoding {encoding}", "try utf-8 or gbk", STDIN) from None
     yield from filter(None, [_unquoted(rest)])
 
 

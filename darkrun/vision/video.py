@@ -142,7 +142,7 @@ class _Capture:
     def failure(self) -> ImageError:
         if is_camera(self.source):
             cure = "check its number, that no other program holds it, and that you may use it"
-            return ImageError(f"camera {self.name} gives no picture", cure)
+            return ImageError("this camera gives no picture", cure, self.name)
         if is_stream(self.source):
             cure = "check the address and password, and that its server is running"
             return ImageError("the stream gives no picture", cure, self.name)

@@ -1,0 +1,203 @@
+"""``darkrun infer``."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import darkrun
+from darkrun.cli import options
+from darkrun.cli.terminal import complain, progress_bar
+from darkrun.errors import ArgumentError, DarkrunError, OutputError, warn
+from darkrun.graph.graph import Graph
+
+if TYPE_CHECKING:
+    from darkrun.jobs.records import Record
+    from darkrun.network import Network
+
+Flags = dict[str, Any]
+
+_LOADING = ("names", "backend", "threads", "half", "allow_partial")
+_NEEDS = {"resume": "save", "coco_ids": "save", "layer": "tensors"}
+
+
+@click.command("infer")
+@options.model
+@click.argument(
+    "sources", nargs=-1, required=True, type=options.PATH, metavar="[WEIGHTS] SOURCE..."
+)
+@options.loading
+@options.threshold
+@options.nms
+@options.letterbox
+@options.top
+@click.option("--classes", multiple=True, metavar="A,B", help="Keep these, by name or number.")
+@click.option("--best-class", is_flag=True, help="Give each box only its best class.")
+@click.option(
+    "--agnostic", is_flag=True, help="Let boxes of different classes suppress each other."
+)
+@click.option("--max-detections", type=click.IntRange(0), metavar="N", help="Keep the best N.")
+@click.option("--tile", is_flag=True, help="Search a large picture in tiles, for small objects.")
+@click.option("--every", type=options.COUNT, default=1, metavar="N", help="Take each Nth frame.")
+@click.option(
+    "--reconnect",
+    type=click.FloatRange(0),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to try a lost camera or stream again; inf never gives up.",
+)
+@options.as_json
+@click.option("--save", type=options.PATH, metavar="FILE", help="Save .jsonl, .csv or COCO .json.")
+@click.option("--coco-ids", type=options.PATH, metavar="FILE", help="Annotations to take ids from.")
+@click.option("--resume", is_flag=True, help="Finish a --save job that was cut short.")
+@click.option("--output", type=options.PATH, help="The annotated picture or video, or a folder.")
+@click.option("--labels", type=options.PATH, metavar="DIR", help="Write YOLO label files.")
+@click.option("--crops", type=options.PATH, metavar="DIR", help="Write each object, by class.")
+@click.option("--overwrite", is_flag=True, help="Replace the files in those folders, labels too.")
+@click.option("--show", is_flag=True, help="Open a window. q quits, and other keys go on.")
+@click.option("--tensors", type=options.PATH, metavar="FILE.npz", help="Save the raw outputs.")
+@click.option("--layer", type=int, multiple=True, metavar="N", help="Save this layer's instead.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster; local starts one.")
+@options.strict
+def command(model: str, sources: Sequence[str], as_json: bool, **flags: Any) -> None:
+    """Find objects in pictures and video, or classify them.
+
+    MODEL is a cfg file or the name of a built-in model. A SOURCE is a picture, a folder, a glob, a
+    list of paths (.txt), - for paths on standard input, a video, a camera's number or a stream's
+    address. Without weights, one picture makes a trial run on random ones.
+
+    \b
+    Examples:
+      darkrun infer model.cfg photo.jpg --output found.jpg
+      darkrun infer model.cfg model_best.weights photos/ --save found.csv --resume
+      darkrun infer yolov4-tiny clip.mp4 --classes person,car --output found.mp4
+      darkrun infer yolov4-tiny 0 --show
+    """
+    from darkrun.companions import find_weights
+
+    _check_usage(flags)
+    weights, sources = _split_weights(flags.pop("weights"), sources)
+    loading = {key: flags.pop(key) for key in _LOADING} | {"encoding": flags["encoding"]}
+    graph = darkrun.read_cfg(model, size=flags.pop("size"))
+    if weights is None and find_weights(graph) is None:
+        _print_shapes(_trial(graph, sources, loading, flags), as_json)
+        return
+    network = darkrun.load(graph, weights, **loading)
+    tensors, layers = flags.pop("tensors"), flags.pop("layer") or None
+    shapes_only = not _uses_findings(flags) and (layers or not _has_findings(graph))
+    if tensors or (shapes_only and not graph.heads):
+        shapes = _tensors(network, sources, tensors, layers, flags)
+        if shapes_only:
+            _print_shapes(shapes, as_json)
+            return
+    _run_job(network, sources, as_json, flags)
+
+
+def _check_usage(flags: Flags) -> None:
+    for name, needed in _NEEDS.items():
+        if flags[name] and not flags[needed]:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --{needed}")
+    for name, value in flags.items():
+        if value == "":  # As an unset shell variable gives.
+            raise click.UsageError(f"--{name.replace('_', '-')} is empty")
+    if flags["tensors"] and not flags["tensors"].lower().endswith(".npz"):
+        raise click.UsageError("--tensors writes a NumPy archive; end its name with .npz")
+
+
+def _split_weights(weights: str | None, words: Sequence[str]) -> tuple[str | None, list[str]]:
+    named = [word for word in words if word.lower().endswith(".weights")]
+    if len(named) + (weights is not None) > 1:
+        raise click.UsageError("more than one weights file is given")
+    if len(named) == len(words):
+        raise click.UsageError("Missing argument 'SOURCE...'.")
+    return (named[0] if named else weights), [word for word in words if word not in named]
+
+
+def _uses_findings(flags: Flags) -> bool:
+    return any(flags[key] for key in ("save", "output", "labels", "crops", "show", "scheduler"))
+
+
+def _has_findings(graph: Graph) -> bool:
+    from darkrun.vision.placement import is_classifier
+
+    heads = graph.heads.values()
+    return not any(head.fault for head in heads) if heads else is_classifier(graph)
+
+
+def _trial(graph: Graph, sources: list[str], loading: Flags, flags: Flags) -> "Record":
+    from darkrun.companions import missing_weights
+    from darkrun.jobs import tensors_of
+    from darkrun.jobs.survey import only_picture
+
+    missing, saves = missing_weights(graph), _uses_findings(flags) or flags["tensors"]
+    if saves or (picture := only_picture(sources, flags["encoding"])) is None:
+        raise missing
+    network = darkrun.load(graph, darkrun.random_weights(graph), **loading)
+    tensors = tensors_of(network, picture, letterbox=flags["letterbox"])
+    cause = f"{missing.cause}, so this is a trial run on seeded random weights"
+    warn(cause, missing.cure, missing.path)
+    started = time.perf_counter()
+    network.forward(tensors.input)  # Again, since the first pass also made the plan.
+    milliseconds = 1000 * (time.perf_counter() - started)
+    return tensors.record() | {"weights": "random", "milliseconds": milliseconds}
+
+
+def _tensors(
+    network: "Network", sources: list[str], path: str | None, layers: list[int] | None, flags: Flags
+) -> "Record":
+    from darkrun.jobs import tensors_of
+    from darkrun.jobs.survey import only_picture
+
+    picture = only_picture(sources, flags["encoding"])
+    if picture is None:
+        cause = "--tensors takes" if path else "a network with no head gives the tensors of"
+        raise ArgumentError(f"{cause} one picture", "give a single picture, and --tensors FILE.npz")
+    tensors = tensors_of(network, picture, layers=layers, letterbox=flags["letterbox"])
+    if path:
+        tensors.save(path)
+    return tensors.record()
+
+
+def _print_shapes(record: "Record", as_json: bool) -> None:
+    from darkrun.cli.findings import describe_shapes
+
+    click.echo(json.dumps(record) if as_json else describe_shapes(record))
+
+
+def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags) -> None:
+    from darkrun.cli.findings import describe_counts, describe_result
+    from darkrun.jobs import Job
+    from darkrun.jobs.records import Result, failure_record, result_record
+
+    def print_result(result: Result) -> None:
+        click.echo(json.dumps(result_record(result)) if as_json else describe_result(result))
+
+    def print_error(error: DarkrunError) -> None:
+        if as_json and not isinstance(error, OutputError):
+            click.echo(json.dumps(failure_record(error)))
+        complain("error", error)
+
+    flags["classes"] = _class_list(flags["classes"], network.names)
+    job = Job(network, sources, **flags)
+    detector = bool(network.graph.heads)
+    try:
+        with progress_bar("infer") as advance:
+            job.run(on_result=print_result, on_error=print_error, on_progress=advance)
+    except KeyboardInterrupt:
+        click.echo(describe_counts(job.counts, detector), err=True)
+        raise
+    counts = job.counts
+    # One bad picture has had its one line.
+    if counts.pictures + counts.frames + counts.resumed or counts.unreadable != 1:
+        click.echo(describe_counts(counts, detector), err=True)
+    if counts.unreadable or counts.unwritten:
+        raise click.exceptions.Exit(1)
+
+
+def _class_list(values: Sequence[str], names: Sequence[str]) -> list[str] | None:
+    """A name may hold a comma itself."""
+    words = [word for value in values for word in ([value] if value in names else value.split(","))]
+    return [word for word in words if word.strip()] or list(values) or None

@@ -1,0 +1,6 @@
+"""Long runs of a network over many sources, with their results saved, drawn and resumable."""
+
+from darkrun.jobs.job import Counts, Job
+from darkrun.jobs.tensors import Tensors, tensors_of
+
+__all__ = ["Counts", "Job", "Tensors", "tensors_of"]

@@ -1,0 +1,140 @@
+"""Doing a job's tasks on a Dask cluster. Files are read and written here, so none is shared."""
+
+import logging
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import darkrun
+from darkrun.errors import BackendError, DarkrunError, ImageError
+from darkrun.formats.files import reading
+from darkrun.jobs.work import Outcome, Task, Worker
+from darkrun.native.cores import available_cores
+from darkrun.network import Network
+from darkrun.vision.overlap import prefetched
+
+try:
+    import dask
+    import distributed
+except ImportError as error:
+    cure = "run pip install 'darkrun[dask]'"
+    raise BackendError(
+        f"--scheduler needs Dask, which cannot be imported ({error})", cure
+    ) from None
+
+log = logging.getLogger("darkrun")
+
+LOCAL = "local"
+_CONNECT_SECONDS = 10
+_IN_FLIGHT = range(8, 257)  # Three tasks for each of the cluster's threads, within these bounds.
+_LARGEST_FILE = 1 << 30
+
+
+class _Model(distributed.WorkerPlugin):  # type: ignore[misc, unused-ignore]
+    """The scheduler hands a plugin to each worker once, and to those that join later."""
+
+    def __init__(self, worker: Worker) -> None:
+        network = worker.network
+        backend = replace(network.backend, threads=network.backend.threads or 1)
+        self.parts = network.graph, network.weights, backend, network.names
+        self.top, self.options, self.version = worker.top, worker.options, darkrun.__version__
+
+    def setup(self, worker: Any) -> None:
+        if self.version != darkrun.__version__:
+            cause = f"a worker has darkrun {darkrun.__version__}"
+            raise BackendError(cause, f"install darkrun {self.version} on it")
+        self.worker = Worker(Network(*self.parts), self.top, self.options)
+        logging.getLogger("distributed.worker").info("darkrun: loaded %s", self.parts[0].path)
+
+
+def _do(model: str, task: Task) -> Outcome:
+    outcome: Outcome = distributed.get_worker().plugins[model].worker(task)
+    return outcome
+
+
+def run_on_cluster(
+    worker: Worker, tasks: Iterable[Task], address: str, name: str
+) -> Generator[Outcome, None, None]:
+    """A job that is run again under its ``name`` replaces the model that a killed run left."""
+    with ExitStack() as stack:
+        with _failures_explained(address):
+            client = stack.enter_context(_connected(address))
+            stack.callback(_unload, client, name)
+            client.register_plugin(_Model(worker), name=name)
+            threads = sum(client.nthreads().values())
+        if not threads:
+            log.warning("darkrun: the cluster has no workers yet; waiting for one ...")
+
+        def submit(task: Task) -> tuple[Task, Any]:
+            task = _with_content(task)
+            if task.skip:
+                return task, None
+            with _failures_explained(address):
+                return task, client.submit(_do, name, task, pure=False)
+
+        in_flight = min(max(3 * threads, _IN_FLIGHT[0]), _IN_FLIGHT[-1])
+        for task, future in stack.enter_context(closing(prefetched(map(submit, tasks), in_flight))):
+            with _failures_explained(address):
+                try:
+                    outcome = worker(task) if future is None else future.result()
+                except distributed.KilledWorker:
+                    cause, cure = "several workers died on it", "give them more memory"
+                    outcome = Outcome(task, error=ImageError(cause, cure, task.item.source))
+            yield outcome
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    with ExitStack() as stack:
+        # Dask takes a large argument for a mistake, but each picture is sent only once.
+        stack.enter_context(
+            dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"})
+        )
+        if address == LOCAL:
+            cluster = distributed.LocalCluster(
+                n_workers=available_cores(),
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                silence_logs=logging.CRITICAL,
+            )
+            address = stack.enter_context(cluster).scheduler_address
+        yield stack.enter_context(
+            distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        )
+
+
+def _unload(client: Any, name: str) -> None:
+    if client.status == "running":
+        with suppress(Exception):  # Whatever ended the job is the thing to report.
+            client.unregister_worker_plugin(name)
+
+
+def _with_content(task: Task) -> Task:
+    if task.skip or task.item.frame is not None:
+        return task
+    try:
+        with reading(task.item.picture, "the picture", ImageError) as file:
+            if file.seekable() and file.seek(0, 2) > _LARGEST_FILE:
+                cause = "the picture is too large to send to a worker"
+                raise ImageError(cause, "run it without --scheduler", task.item.source)
+            file.seek(0)
+            return replace(task, content=file.read())
+    except DarkrunError as error:
+        return replace(task, item=replace(task.item, error=error), skip=True)
+
+
+@contextmanager
+def _failures_explained(address: str) -> Iterator[None]:
+    try:
+        yield
+    except DarkrunError:
+        raise
+    except ImportError as error:
+        cure = "install the same darkrun on every worker"
+        raise BackendError(f"a worker cannot load the model ({error})", cure, address) from None
+    except Exception as error:  # Dask has no common base for its errors.
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        cure = "check the address, and that dask scheduler is running there"
+        raise BackendError(f"the cluster failed ({reason})", cure, address) from None

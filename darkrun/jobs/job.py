@@ -1,0 +1,264 @@
+"""A job: sources in, results and files out, in order."""
+
+import numbers
+import os
+import platform
+import secrets
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkrun.arguments import whole_number
+from darkrun.errors import ArgumentError, DarkrunError, OutputError, PathLike, warn
+from darkrun.formats.files import as_path
+from darkrun.jobs import lanes, saving
+from darkrun.jobs.coco import AnnotatedIds, CocoIds
+from darkrun.jobs.journal import Journal
+from darkrun.jobs.outputs import Outputs, is_folder
+from darkrun.jobs.records import Result, failure_record, result_record
+from darkrun.jobs.settings import digest, settings_of
+from darkrun.jobs.survey import Source, survey
+from darkrun.jobs.window import Window
+from darkrun.jobs.work import Outcome, Task, Worker
+from darkrun.network import Network
+from darkrun.vision.classes import Classes, chosen_classes
+from darkrun.vision.results import Detections
+from darkrun.vision.sources import as_sources, expand
+from darkrun.vision.video import RECONNECT
+
+
+@dataclass
+class Counts:
+    """What one run of a job has done so far."""
+
+    pictures: int = 0
+    frames: int = 0
+    detections: int = 0
+    resumed: int = 0  # Pictures and frames that an earlier run had done.
+    unreadable: int = 0
+    unwritten: int = 0  # Files that would have replaced one, and pictures with no COCO id.
+    seconds: float = 0.0
+
+
+def _raise(error: DarkrunError) -> None:
+    raise error
+
+
+class Job:
+    """``darkrun infer`` as a library. Each keyword is the flag of the same name.
+
+    Making a job checks it, and changes nothing. ``run`` does it.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        sources: Source | Iterable[Source],
+        *,
+        threshold: float = 0.25,
+        nms: float = 0.45,
+        letterbox: bool | None = None,
+        classes: Classes | None = None,
+        best_class: bool = False,
+        agnostic: bool = False,
+        max_detections: int | None = None,
+        tile: bool = False,
+        top: int = 5,
+        every: int = 1,
+        reconnect: float = RECONNECT,
+        encoding: str | None = None,
+        save: PathLike | None = None,
+        coco_ids: PathLike | None = None,
+        resume: bool = False,
+        output: PathLike | None = None,
+        labels: PathLike | None = None,
+        crops: PathLike | None = None,
+        overwrite: bool = False,
+        show: bool = False,
+        scheduler: str | None = None,
+    ) -> None:
+        if classes is not None:
+            classes = np.flatnonzero(chosen_classes(classes, network.names)).tolist()
+        options: dict[str, object] = {
+            "threshold": threshold,
+            "nms": nms,
+            "letterbox": letterbox,
+            "classes": classes,
+            "best_class": best_class,
+            "agnostic": agnostic,
+            "max_detections": max_detections,
+            "tile": tile,
+        }
+        self._worker: Worker = Worker(network, whole_number(top, "top", least=1), options)
+        self._every, self._encoding = whole_number(every, "every", least=1), encoding
+        if not isinstance(reconnect, numbers.Real) or not float(reconnect) >= 0:
+            raise ArgumentError(f"reconnect is {reconnect!r}", "give a number of seconds")
+        self._reconnect, self._show, self._scheduler = float(reconnect), show, scheduler
+        self._resume, self._overwrite = resume, overwrite
+        self._save = None if save is None else as_path(save, "save")
+        self._places = {
+            name: None if path is None else os.path.realpath(as_path(path, name))
+            for name, path in {"output": output, "labels": labels, "crops": crops}.items()
+        }
+        # The job's own pictures must not become its sources.
+        made = ["crops", "output"] if output is not None and is_folder(output) else ["crops"]
+        self._avoid = {place for name in made if (place := self._places[name])}
+        self._sources = list(as_sources(sources))
+        self._survey = survey(
+            self._sources, encoding, self._avoid, remember=any(self._places.values())
+        )
+        self._survey.protect([network.graph.path, network.weights.path, coco_ids])
+        self._check(network, coco_ids)
+        self._ids = CocoIds() if coco_ids is None else AnnotatedIds(coco_ids, network.names)
+        self._outputs = Outputs(self._survey, output, labels, crops, overwrite)
+        self._journal: Journal | None = None
+        self.counts = Counts()
+
+    def _check(self, network: Network, coco_ids: PathLike | None) -> None:
+        save = self._save
+        coco = save is not None and saving.format_of(save) == saving.COCO
+        if self._resume and save is None:
+            raise ArgumentError("only a job that saves its results can be resumed", "add --save")
+        if coco_ids is not None and not coco:
+            raise ArgumentError("--coco-ids is for COCO results", "add --save FILE.json")
+        if coco_ids is not None and (self._survey.videos or self._survey.live):
+            raise ArgumentError("--coco-ids has ids for pictures, not for frames", "leave it out")
+        if save and (save.is_dir() or self._survey.is_input(save)):
+            cause = "it is a folder" if save.is_dir() else "it is an input of this job"
+            raise OutputError(cause, "save to another name", save)
+        if not network.graph.heads and (coco or self._places["labels"] or self._places["crops"]):
+            cause = "a classifier finds no boxes, which labels, crops and COCO results need"
+            raise ArgumentError(cause, "use --save with .csv or .jsonl", network.graph.path)
+        if self._scheduler is not None and (network.program.state or self._survey.live):
+            what = "a camera or stream" if self._survey.live else "a recurrent network"
+            raise ArgumentError(f"{what} runs one frame after another", "leave out --scheduler")
+        if self._survey.live > 1:
+            warn("sources take turns, and a live one does not end", "run a job for each")
+
+    def run(
+        self,
+        *,
+        on_result: Callable[[Result], object] | None = None,
+        on_error: Callable[[DarkrunError], object] | None = None,
+        on_progress: Callable[[int, int | None], object] | None = None,
+    ) -> Counts:
+        """Do the job. The callbacks come on this thread, in the order of the sources.
+
+        Args:
+            on_result: Takes the ``Detections`` or ``Classification`` of each picture and frame.
+            on_error: Takes the error of an unreadable source, or the ``OutputError`` of a file that
+                was left out. Without it, the first of them raises.
+            on_progress: Takes how many pictures and frames are done, and of how many if known.
+        """
+        self.counts, started = Counts(), time.perf_counter()
+        total = self._survey.total(self._every) if on_progress else None
+        finished = watching = quitting = False
+        window = Window() if self._show else None
+        self._begin()
+        try:
+            with closing(self._outcomes()) as outcomes:
+                for done, outcome in enumerate(outcomes, 1):
+                    if quitting:  # Only now, since to quit on the last picture is to finish.
+                        break
+                    watching = outcome.task.item.kind == "live"
+                    self._deliver(outcome, on_result, on_error or _raise)
+                    self.counts.seconds = time.perf_counter() - started
+                    if on_progress:
+                        on_progress(done, total)
+                    if window and outcome.canvas is not None:
+                        quitting = not window.show(outcome.canvas, outcome.task.item.frame is None)
+                else:
+                    finished = True
+        finally:
+            if window:
+                window.close()
+            self._end(finished or watching)  # A live source has no other end than being stopped.
+        return self.counts
+
+    def _begin(self) -> None:
+        if self._save:
+            settings = settings_of(self._worker) | {"every": self._every} | self._places
+            self._journal = Journal(self._save, settings, self._resume, self._overwrite)
+            self._outputs.on_video = self._journal.add_video
+        if self._resume:
+            self._outputs.sweep()
+
+    def _end(self, finished: bool) -> None:
+        journal, save, saved = self._journal, self._save, False
+        try:
+            self._outputs.close(finished)
+            # A mistyped source must not replace last week's results with none.
+            if finished and journal and save and (journal.has_results or not save.exists()):
+                saving.save_records(save, journal.records(), self._ids)
+            saved = finished
+        finally:
+            if journal:
+                journal.close(saved)
+
+    def _tasks(self) -> Iterator[Task]:
+        outputs, journal = self._outputs, self._journal
+        for item in expand(
+            self._sources, self._every, self._encoding, reconnect=self._reconnect, avoid=self._avoid
+        ):
+            if item.error:
+                yield Task(item, skip=True)
+                continue
+            source, films, earlier = str(item.source), outputs.films(item), None
+            if journal and item.kind != "live":
+                earlier = journal.take(source, item.frame)
+                films = films and not (earlier is not None and journal.has_video(source))
+            # A video is written in one go, and a recurrent network's state needs every frame.
+            needed = films or (item.frame is not None and bool(self._worker.network.program.state))
+            drawing, crops = outputs.drawing_suffix(item), outputs.crop_suffix(item)
+            canvas = films or (self._show and earlier is None)
+            yield Task(
+                item, drawing, crops, canvas, earlier, skip=earlier is not None and not needed
+            )
+
+    def _outcomes(self) -> Generator[Outcome, None, None]:
+        sources = self._survey
+        if self._scheduler is not None:
+            from darkrun.jobs.cluster import run_on_cluster
+
+            name = digest([platform.node(), os.path.abspath(self._save or secrets.token_hex(8))])
+            return run_on_cluster(self._worker, self._tasks(), self._scheduler, f"darkrun-{name}")
+        expected = sources.pictures if sources.only_pictures else None
+        if sources.live or expected == 1:
+            return lanes.run_in_turn(self._worker, self._tasks())
+        return lanes.run_in_lanes(self._worker, self._tasks(), expected)
+
+    def _deliver(
+        self,
+        outcome: Outcome,
+        on_result: Callable[[Result], object] | None,
+        on_error: Callable[[DarkrunError], object],
+    ) -> None:
+        """The journal comes after the files, so that whatever it calls done is."""
+        journal, counts, result = self._journal, self.counts, outcome.result
+        source, refusals = str(outcome.task.item.source), self._outputs.write(outcome)
+        if journal and outcome.task.earlier is not None:
+            journal.keep(outcome.task.earlier)
+            counts.resumed += 1
+        elif outcome.error:
+            outcome.error.path = outcome.error.path or source
+            if journal:
+                journal.add(failure_record(outcome.error))
+            counts.unreadable += 1
+            on_error(outcome.error)
+        elif result is not None:
+            if journal:
+                journal.add(result_record(result))
+            counts.pictures += result.frame is None
+            counts.frames += result.frame is not None
+            counts.detections += len(result) if isinstance(result, Detections) else 0
+            if on_result:
+                on_result(result)
+        if not outcome.error and self._ids.path and self._ids.image(source, None) is None:
+            cause = f"it has no picture named {source}, whose results are left out"
+            refusals.append(OutputError(cause, "give the right annotations", self._ids.path))
+        for refusal in refusals:
+            counts.unwritten += 1
+            on_error(refusal)

@@ -1,0 +1,256 @@
+"""The files that a job makes for each picture: its annotated copy, its labels and its crops."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from darkrun.errors import ArgumentError, OutputError, PathLike, listed
+from darkrun.formats.files import as_path, replacing, writing_errors
+from darkrun.jobs import marks
+from darkrun.jobs.survey import Survey
+from darkrun.jobs.work import Outcome
+from darkrun.vision import video
+from darkrun.vision.pictures import Pixels
+from darkrun.vision.results import Detections, best_class_only
+from darkrun.vision.sources import PICTURE_SUFFIXES, Item, find, suffix
+
+_DEVICES = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)", re.IGNORECASE)  # On Windows.
+_LONGEST_GAP = 10  # Seconds for which a live source's last frame stands in for dropped ones.
+
+
+def safe_name(text: str) -> str:
+    """``text`` as the name of one file or folder, on any system."""
+    name = re.sub(r'[<>:"/\\|?*%\x00-\x1f\x7f]|^[. ]|[. ]$', lambda c: f"%{ord(c[0]):02X}", text)
+    name = name.encode(errors="replace")[:150].decode(errors="ignore")
+    return f"_{name}" if _DEVICES.match(name) else name
+
+
+def is_folder(output: PathLike) -> bool:
+    """Whether ``--output`` means a folder, and not one picture or video."""
+    if os.fspath(output).endswith(("/", os.sep)) or as_path(output, "the output").is_dir():
+        return True
+    return suffix(output) not in PICTURE_SUFFIXES | video.SUFFIXES
+
+
+class _UnfinishedError(Exception):
+    """Raised inside the writing of a video, to make it drop its draft."""
+
+
+class Outputs:
+    """Says where each file goes, and writes it whole unless that would destroy one."""
+
+    def __init__(
+        self,
+        sources: Survey,
+        output: PathLike | None,
+        labels: PathLike | None,
+        crops: PathLike | None,
+        overwrite: bool,
+    ) -> None:
+        self._sources, self._overwrite = sources, overwrite
+        self._output, self._labels, self._crops = (
+            None if path is None else as_path(path, "an output") for path in (output, labels, crops)
+        )
+        self._named = output is not None and not is_folder(output)
+        folders = (None if self._named else self._output, self._labels, self._crops)
+        self._folders = [folder for folder in folders if folder]
+        self._label_owners: dict[int, int] = {}  # Hashes, since there is one for each picture.
+        self._film = ExitStack()
+        self._writer: video.VideoWriter | None = None
+        self._last: Item | None = None  # The frame before, while a video is being written.
+        self.on_video: Callable[[str], None] = lambda source: None
+        if output is not None:
+            self._check_output(output)
+        self._check_folders()
+
+    def _check_output(self, typed: PathLike) -> None:
+        output, sources = as_path(typed, "the output"), self._sources
+        if not self._named:
+            if (
+                suffix(typed)
+                and not sources.several
+                and not sources.folders
+                and not output.is_dir()
+            ):
+                cure = (
+                    f"use {listed(marks.FORMATS, 'or')}, .mp4 for a video, or end a folder with /"
+                )
+                raise ArgumentError(f"darkrun cannot write {suffix(typed)} files", cure, typed)
+            if sources.root and os.path.realpath(sources.root) == os.path.realpath(output):
+                cause = "the annotated copies would replace their originals"
+                raise OutputError(cause, "give another folder", typed)
+            return
+        if sources.several:
+            raise ArgumentError("one file cannot hold several sources", "give a folder", typed)
+        moving = sources.videos or sources.live
+        suffixes = video.WRITTEN_SUFFIXES if moving else tuple(marks.FORMATS)
+        if suffix(output) not in suffixes and (moving or sources.pictures):
+            cause = f"a {'video' if moving else 'picture'} cannot be written as {output.suffix}"
+            raise ArgumentError(cause, f"use {listed(suffixes, 'or')}", typed)
+        if sources.is_input(output):
+            raise OutputError("it is an input of this job", "give another name", typed)
+
+    def _check_folders(self) -> None:
+        searched = [Path(os.path.realpath(folder)) for folder in self._sources.folders]
+        for folder in self._folders:
+            if folder.exists() and not folder.is_dir():
+                raise OutputError("it is a file", "give a folder", folder)
+            real = Path(os.path.realpath(folder))
+            if folder is self._labels or not any(map(real.is_relative_to, searched)):
+                continue
+            # The search passes over this folder, which is right only if it holds no originals.
+            if real in searched or _begins_with_an_original(folder):
+                raise OutputError(
+                    "it holds pictures that are inputs", "give another folder", folder
+                )
+
+    def sweep(self) -> None:
+        """Delete the drafts of a run that was killed."""
+        for folder in self._folders:
+            for draft in folder.rglob(".darkrun-*"):
+                with suppress(OSError):
+                    draft.unlink()
+
+    def drawing_suffix(self, item: Item) -> str | None:
+        wanted = self._output is not None and item.frame is None
+        return suffix(self._drawing_path(item)) if wanted else None
+
+    def crop_suffix(self, item: Item) -> str | None:
+        return None if self._crops is None else suffix(_writable(self._relative(item)))
+
+    def films(self, item: Item) -> bool:
+        return self._output is not None and item.frame is not None
+
+    def _relative_source(self, item: Item) -> Path:
+        source = str(item.source)
+        if video.is_stream(source) or video.is_camera(source):
+            return Path(
+                re.sub(r"\W+", "-", f"camera-{source}" if source.isdigit() else source)[:99]
+            )
+        return self._sources.relative(source)
+
+    def _relative(self, item: Item) -> Path:
+        """A frame counts as a picture that lies beside its video."""
+        path = self._relative_source(item)
+        return path if item.frame is None else path.with_name(f"{path.name}_{item.frame:06}.jpg")
+
+    def _drawing_path(self, item: Item) -> Path:
+        assert self._output
+        if self._named:
+            return self._output
+        path = self._relative_source(item)
+        if item.frame is None:
+            return self._output / _writable(path)
+        return self._output / (path if path.suffix == ".mp4" else f"{path}.mp4")
+
+    def write(self, outcome: Outcome) -> list[OutputError]:
+        """Write a picture's files. Returns why some were left out; a failure to write raises."""
+        item, refusals = outcome.task.item, []
+        if self._last and (item.source != self._last.source or not item.frame):
+            self.close(finished=True)
+        if outcome.canvas is not None and self.films(item):
+            refusals.append(self._add_frame(item, outcome.canvas))
+        if outcome.drawing is not None:
+            refusals.append(self._put(self._drawing_path(item), outcome.drawing, item))
+        if self._labels and not outcome.error:
+            refusals.append(self._label(outcome))
+        if self._crops and outcome.crops and outcome.result:
+            picture = _writable(self._relative(item))
+            for index, (name, crop) in enumerate(
+                zip(outcome.result.class_name.tolist(), outcome.crops, strict=True)
+            ):
+                path = self._crops / safe_name(name) / picture.with_stem(f"{picture.stem}_{index}")
+                refusals.append(self._put(path, crop, item))
+        return [refusal for refusal in refusals if refusal]
+
+    def _label(self, outcome: Outcome) -> OutputError | None:
+        assert self._labels
+        item = outcome.task.item
+        picture = self._relative(item)
+        path = self._labels / picture.with_suffix(".txt")
+        own = hash(picture)
+        if item.frame is None and self._label_owners.setdefault(hash(path), own) != own:
+            cause = f"{item.source} and another picture of the same stem would share this file"
+            return OutputError(cause, "rename one of them", path)
+        if not isinstance(outcome.result, Detections):
+            return None
+        return self._put(path, "".join(_label_lines(outcome.result)).encode(), item)
+
+    def _put(self, path: Path, content: bytes, item: Item) -> OutputError | None:
+        refusal = self._refusal(path, content, item)
+        if refusal is None:
+            with replacing(path) as draft:
+                draft.write_bytes(content)
+        return refusal
+
+    def _refusal(self, path: Path, content: bytes | None, item: Item) -> OutputError | None:
+        with writing_errors(path):
+            if not path.is_file():
+                return None
+            self._sources.protect([item.source])  # The survey has not seen standard input.
+            if self._sources.is_input(path):
+                return OutputError(
+                    "it is an input of this job, and was kept", "write elsewhere", path
+                )
+            if self._overwrite or path is self._output or marks.is_marked(path):
+                return None
+            if (
+                content is not None
+                and path.stat().st_size == len(content)
+                and path.read_bytes() == content
+            ):
+                return None
+        return OutputError("it exists already, and was kept", "replace it with --overwrite", path)
+
+    def _add_frame(self, item: Item, canvas: Pixels) -> OutputError | None:
+        last, self._last = self._last, item
+        if last is None:
+            path = self._drawing_path(item)
+            if refusal := self._refusal(path, None, item):
+                return refusal
+            draft = self._film.enter_context(replacing(path))
+            self._film.push(lambda failure, *_: None if failure else marks.mark_video(draft))
+            self._writer = self._film.enter_context(
+                video.writing_video(draft, path, item.rate, canvas)
+            )
+        if self._writer:
+            # Dropped frames are made up for, so that the video plays at the speed of life.
+            gap = 1 if last is None else ((item.frame or 0) - (last.frame or 0)) // item.every
+            for _ in range(min(gap, max(round(_LONGEST_GAP * item.rate), 1))):
+                self._writer.write(canvas)
+        return None
+
+    def close(self, finished: bool) -> None:
+        """End the video that is being written. A recording is kept however it ends."""
+        last, writer, self._last, self._writer = self._last, self._writer, None, None
+        if last and writer and (finished or last.kind == "live"):
+            self._film.close()
+            self.on_video(str(last.source))
+        else:
+            with suppress(_UnfinishedError), self._film:
+                raise _UnfinishedError
+
+
+def _begins_with_an_original(folder: Path) -> bool:
+    first = next(find(folder)).picture
+    if first is None or suffix(first) in marks.WITHOUT_METADATA:
+        return False
+    with writing_errors(first):
+        return not marks.is_marked(Path(first))
+
+
+def _writable(picture: Path) -> Path:
+    return picture if suffix(picture) in marks.FORMATS else Path(f"{picture}.png")
+
+
+def _label_lines(found: Detections) -> Iterator[str]:
+    """Boxes are clipped, since training tools refuse a label that leaves its picture."""
+    width, height = found.image_size
+    for detection in best_class_only(found):
+        left, top, right, bottom = detection.xyxy
+        centre = (left + right) / 2 / width, (top + bottom) / 2 / height
+        size = (right - left) / width, (bottom - top) / height
+        if min(size) >= 1e-6:
+            yield f"{detection.class_id} {' '.join(f'{n:.6f}' for n in (*centre, *size))}\n"

@@ -1,0 +1,56 @@
+"""A picture's tensors, for a network with no head or a look inside any."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from darkrun.engine import Engine
+from darkrun.errors import PathLike
+from darkrun.formats.files import replacing
+from darkrun.jobs.records import Record
+from darkrun.vision import steps
+from darkrun.vision.classifier import read_channels
+from darkrun.vision.pictures import read_pixels, size_of
+from darkrun.vision.placement import place
+from darkrun.weights.values import Floats
+
+
+@dataclass(frozen=True)
+class Tensors:
+    source: str
+    image_size: tuple[int, int]
+    input: Floats
+    outputs: dict[int, Floats]  # By layer.
+
+    def record(self) -> Record:
+        width, height = self.image_size
+        return {
+            "source": self.source,
+            "width": width,
+            "height": height,
+            "layers": list(self.outputs),
+            "outputs": [list(values.shape) for values in self.outputs.values()],
+        }
+
+    def save(self, path: PathLike) -> None:
+        arrays: dict[str, Any] = {f"layer_{i}": values for i, values in self.outputs.items()}
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez(file, **arrays)
+
+
+def tensors_of(
+    network: Engine,
+    picture: PathLike,
+    *,
+    layers: Iterable[int] | None = None,
+    letterbox: bool | None = None,
+) -> Tensors:
+    """``forward`` on a picture that is prepared as ``detect`` or ``classify`` would."""
+    graph, indexes = network.graph, tuple(dict.fromkeys(network.layer_indexes(layers)))
+    pixels = read_pixels(picture, channels=read_channels(graph))[..., : graph.input_shape.c]
+    x = steps.fit(pixels, place(graph, size_of(pixels), letterbox), network.backend)
+    outputs = dict(zip(indexes, network.forward(x, layers=indexes), strict=True))
+    return Tensors(os.fspath(picture), size_of(pixels), x, outputs)

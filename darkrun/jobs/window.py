@@ -1,0 +1,63 @@
+"""The window of ``--show``."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import numpy as np
+
+from darkrun.errors import BackendError
+from darkrun.vision.pictures import Pixels
+from darkrun.vision.video import opencv
+
+_TITLE = "darkrun"
+_QUIT_KEYS = (ord("q"), 27)
+_LARGEST = (1280, 800)
+
+
+class Window:
+    def __init__(self) -> None:
+        linux = sys.platform not in ("win32", "darwin")
+        if linux and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+            raise _no_display("DISPLAY is not set")
+        self._cv2, self._open = opencv(), False
+        # A window that cannot open aborts its process, so another process tries first.
+        trial = [
+            sys.executable,
+            "-c",
+            "import sys; del sys.path[0]; import cv2; cv2.namedWindow('_')",
+        ]
+        if subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True).returncode:
+            raise _no_display("it does not answer, or this OpenCV was built without windows")
+
+    def show(self, pixels: Pixels, wait: bool) -> bool:
+        """Show a picture, until a key is pressed if ``wait``. False means that the user quit."""
+        cv2, (height, width) = self._cv2, pixels.shape[:2]
+        if not self._open:
+            scale = min(1, _LARGEST[0] / width, _LARGEST[1] / height)
+            cv2.namedWindow(_TITLE, cv2.WINDOW_NORMAL | cv2.WINDOW_GUI_NORMAL)
+            cv2.resizeWindow(_TITLE, max(round(scale * width), 1), max(round(scale * height), 1))
+            self._open = True
+        cv2.imshow(_TITLE, np.ascontiguousarray(pixels[..., ::-1]))
+        while True:  # In short waits, between which Ctrl-C and the close button are noticed.
+            key = cv2.waitKey(50 if wait else 1)
+            if key in _QUIT_KEYS or self._was_closed():
+                return False
+            if key >= 0 or not wait:
+                return True
+
+    def _was_closed(self) -> bool:
+        try:
+            return bool(self._cv2.getWindowProperty(_TITLE, self._cv2.WND_PROP_VISIBLE) == 0)
+        except self._cv2.error:
+            return True
+
+    def close(self) -> None:
+        with suppress(self._cv2.error):
+            self._cv2.destroyWindow(_TITLE)
+
+
+def _no_display(reason: str) -> BackendError:
+    cause = f"there is no display to show a window on ({reason})"
+    return BackendError(cause, "write the pictures or the video with --output")
