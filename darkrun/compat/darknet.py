@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from darkrun.arguments import fraction, whole_number
 from darkrun.compat.unsupported import unsupported
 from darkrun.errors import ArgumentError, PathLike, printable
+from darkrun.formats.data import read_data
 from darkrun.limits import PIXELS
 from darkrun.network import Network, load
 from darkrun.vision import reference, steps
@@ -80,7 +81,8 @@ def load_network(
 ) -> tuple[Network, list[str], dict[str, Colour]]:
     """The network, its class names and their colours. ``options`` are those of ``darkrun.load``."""
     whole_number(batch_size, "batch_size", least=1)  # Pictures go one at a time, as in darknet.py.
-    network = load(_path(config_file), _path(weights), names=_path(data_file), **options)
+    names = read_data(_path(data_file), options.get("encoding")).file("names", "labels")
+    network = load(_path(config_file), _path(weights), names=names, **options)
     return network, list(network.names), class_colors(network.names)
 
 
@@ -187,8 +189,8 @@ def _network_input(network: Network, image: Image) -> Floats:
         placement = Placement.stretched(size_of(image.pixels), (width, height))
         return steps.fit(image.pixels[..., :channels], placement, network.backend)
     # Darknet stretches it twice, and does not round to bytes in between.
-    levels: Any = 255 * np.moveaxis(image._planes()[0, :channels], 0, 2)
-    return reference.fit(levels, Placement.stretched(size, (width, height)))
+    planes = image._planes()[0, :channels]
+    return reference.resize_planes(planes, Placement.stretched(size, (width, height)))[None]
 
 
 def bbox2points(bbox: Sequence[float]) -> tuple[int, int, int, int]:

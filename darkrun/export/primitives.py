@@ -83,14 +83,14 @@ def _padded(t: Translation, x: str, window: Window, value: float) -> tuple[str, 
 
 
 def _per_channel(values: NDArray[Any]) -> NDArray[Any]:
-    return values.flat[0] if np.ptp(values) == 0 else values.reshape(1, -1, 1, 1)  # type: ignore[no-any-return]
+    return values.flat[0] if np.ptp(values) == 0 else values.reshape(1, -1, 1, 1)
 
 
 def _convolve(t: Translation, x: str, filters: Filters, window: Window, groups: int) -> str:
     if filters not in t.stored:
         t.stored[filters] = t.out.constant(filters.folded()), t.out.constant(filters.bias)
-    attributes = _sliding(window) | {"dilations": [window.dilation] * 2, "group": groups}
-    return t.out.emit("Conv", x, *t.stored[filters], **attributes)
+    inputs, dilations = (x, *t.stored[filters]), [window.dilation] * 2
+    return t.out.emit("Conv", *inputs, dilations=dilations, group=groups, **_sliding(window))
 
 
 @translate.register

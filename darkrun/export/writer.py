@@ -1,4 +1,4 @@
-"""An ONNX graph being written. A value is named by a string, and has the batch as its first axis."""
+"""An ONNX graph being written. Values are named by strings, and have the batch as first axis."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -287,8 +287,8 @@ theirs = cv2.dnn.Net, cv2.dnn.DetectionModel
 dnn.install(), dnn.install()
 cfg, weights, onnx = sys.argv[1:]
 assert cv2.dnn.readNetFromDarknet(cfg, weights).getUnconnectedOutLayersNames() == ("yolo_2",)
-for model in cv2.dnn_DetectionModel(cfg, weights), cv2.dnn.DetectionModel(cv2.dnn.readNet(weights, cfg)):
-    assert type(model) is dnn.DetectionModel
+assert type(cv2.dnn_DetectionModel(cfg, weights)) is dnn.DetectionModel
+assert type(cv2.dnn.DetectionModel(cv2.dnn.readNet(weights, cfg))) is dnn.DetectionModel
 assert (type(cv2.dnn.readNet(onnx)), type(cv2.dnn_DetectionModel(onnx))) == theirs
 assert type(cv2.dnn.DetectionModel(cv2.dnn.readNetFromONNX(onnx))) is theirs[1]
 assert cv2.dnn.NMSBoxes([[0, 0, 5, 5]], [0.9], 0.5, 0.5)[0][0] == 0

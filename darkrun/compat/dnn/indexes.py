@@ -33,7 +33,7 @@ class Indexes(np.ndarray[Any, np.dtype[np.int32]]):
     def __iter__(self) -> Iterator[Any]:
         return (self[place] for place in range(len(self)))
 
-    def __array_wrap__(self, array: NDArray[Any], *_: Any) -> Any:  # type: ignore[override]
+    def __array_wrap__(self, array: NDArray[Any], *_: Any) -> Any:
         plain = np.asarray(array)
         return plain if plain.ndim else plain[()]
 

@@ -148,7 +148,7 @@ class Net:
         def engine(width: int, height: int, end: Layer | None = None) -> Engine:
             if written is None:
                 cure = "give readNetFromDarknet the .weights file too"
-                raise WeightsError("the net was read without weights", cure, graph and graph.path)
+                raise WeightsError("the net was read without weights", cure)
             resized = written.resize(width, height)
             return layers.cut_short(resized, end) if end else resized
 

@@ -1,0 +1,176 @@
+"""``darkrun darknet``."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import click
+
+from darkrun.cli import options
+from darkrun.cli.terminal import complain, progress_bar
+from darkrun.errors import ArgumentError, DarkrunError, listed, printable, quoted, warn
+
+
+class _Action(NamedTuple):
+    function: str  # Of ``compat.commands``.
+    arguments: str
+    flags: str
+
+
+_PICTURE_FLAGS = "-thresh -ext_output -out -save_labels -letter_box"
+_ACTIONS = {
+    "detect": _Action("detector_test", "CFG WEIGHTS PICTURE", _PICTURE_FLAGS),
+    "detector test": _Action("detector_test", "DATA CFG WEIGHTS PICTURE", _PICTURE_FLAGS),
+    "detector demo": _Action(
+        "detector_demo",
+        "DATA CFG WEIGHTS VIDEO",
+        "-thresh -ext_output -out -out_filename -letter_box -c",
+    ),
+    "detector map": _Action("detector_map", "DATA CFG WEIGHTS", "-thresh -iou_thresh -points"),
+    "classifier predict": _Action("classifier_predict", "DATA CFG WEIGHTS PICTURE", "-t"),
+    "classifier valid": _Action("classifier_valid", "DATA CFG WEIGHTS", "-t"),
+}
+
+_WHOLE = click.IntRange(min=0)
+# The type of each flag's value, or None for a flag that has none.
+_FLAGS: "dict[str, click.ParamType[Any] | None]" = {
+    "-thresh": options.FRACTION,
+    "-iou_thresh": options.FRACTION,
+    "-hier": options.FRACTION,
+    "-points": _WHOLE,
+    "-c": _WHOLE,
+    "-t": _WHOLE,
+    "-out": click.STRING,
+    "-out_filename": click.STRING,
+    "-i": click.STRING,
+    "-gpus": click.STRING,
+    "-nogpu": None,
+    "-ext_output": None,
+    "-dont_show": None,
+    "-save_labels": None,
+    "-letter_box": None,
+}
+_SYNONYMS = {"-json_file_output": "-out"}
+_INSTEAD = {
+    "-i": "add --backend cuda to use a GPU",
+    "-gpus": "add --backend cuda to use a GPU",
+    "-letter_box": "Darknet ignores it too; a detector's cfg can say letter_box=1",
+}
+_COCO_DATA = "cfg/coco.data"  # Where ``detect`` looks for its names.
+
+
+@click.command(
+    "darknet",
+    no_args_is_help=True,
+    # With -h among the options, click would read -hier as -h -i -e -r.
+    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
+)
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="COMMAND [ARGUMENTS] [FLAGS]")
+@options.size
+@options.backend
+@options.threads
+@options.half
+@options.allow_partial
+@options.encoding
+@options.strict
+@click.pass_context
+def command(context: click.Context, /, words: Sequence[str], **loading: Any) -> None:
+    """Stand in for Darknet's own command, with its arguments and its output.
+
+    \b
+    detect             CFG WEIGHTS [PICTURE]
+    detector test      DATA CFG WEIGHTS [PICTURE]
+        -thresh P  -ext_output  -dont_show  -out FILE.json  -save_labels  -letter_box
+    detector demo      DATA CFG WEIGHTS [VIDEO]
+        -thresh P  -ext_output  -dont_show  -out FILE.json  -out_filename VIDEO  -letter_box  -c N
+    detector map       DATA CFG WEIGHTS
+        -thresh P  -iou_thresh IOU  -points N
+    classifier predict DATA CFG WEIGHTS [PICTURE]
+    classifier valid   DATA CFG WEIGHTS
+        -t K
+
+    Without a PICTURE, paths are read from standard input, one a line.
+
+    \b
+    Examples:
+      darkrun darknet detector test obj.data model.cfg model.weights photo.jpg -dont_show
+      darkrun darknet detector test obj.data model.cfg model.weights -out result.json < list.txt
+    """
+    if "-h" in words:
+        click.echo(context.get_help())
+        return
+    name, files, flags = _parse([word.rstrip("\r") for word in words])
+    from darkrun.compat import commands
+    from darkrun.formats.data import read_data
+    from darkrun.network import load
+
+    data, encoding, failures = files.get("DATA", _COCO_DATA), loading["encoding"], []
+    names = None
+    if "DATA" in files or os.path.isfile(data):
+        keys = ("labels", "names") if name == "classifier valid" else ("names", "labels")
+        names = read_data(data, encoding).file(*keys)
+    network = load(files["CFG"], files.get("WEIGHTS"), names=names, **loading)
+
+    def go_on(error: DarkrunError) -> None:
+        complain("error", error)
+        failures.append(error)
+
+    source, say = files.get("PICTURE", files.get("VIDEO")), partial(click.echo, nl=False)
+    lines = sys.stdin.buffer if sys.stdin else ()
+    run = commands.Run(network, data, source, encoding, lines, say, go_on, progress_bar, **flags)
+    getattr(commands, _ACTIONS[name].function)(run)
+    context.exit(1 if failures else 0)
+
+
+def _parse(words: list[str]) -> tuple[str, dict[str, str], dict[str, Any]]:
+    """The subcommand, its files by role, and the flags that it reads. Flags may stand anywhere."""
+    if "train" in words:  # Before its flags, which are unknown here.
+        cure = "train with Darknet, then run the weights that it saves here"
+        raise ArgumentError("darkrun does not train networks, it only runs them", cure)
+    plain, flags = _split(words)
+    name = "detect" if plain[:1] == ["detect"] else " ".join(plain[:2])
+    if name not in _ACTIONS:
+        raise _unsupported(f"the command '{quoted(name)}'", list(_ACTIONS))
+    action, given = _ACTIONS[name], plain[len(name.split()) :]
+    roles = action.arguments.split()
+    if not roles.index("CFG") < len(given) <= len(roles):
+        raise click.UsageError(f"{name} takes {action.arguments}, but has {len(given)} arguments")
+    read = {*action.flags.split(), "-dont_show"}
+    for flag in sorted(flags.keys() - read - {"-nogpu"}):
+        warn(f"{flag} has no effect on {name}", _INSTEAD.get(flag, "leave it out"))
+    values = {"thresh": 0.24} if name == "detect" else {}
+    values |= {flag[1:]: value for flag, value in flags.items() if flag in read}
+    return name, dict(zip(roles, given, strict=False)), values
+
+
+def _split(words: list[str]) -> tuple[list[str], dict[str, Any]]:
+    plain, rest = [], iter(words)
+    flags: dict[str, Any] = {}
+    for word in rest:
+        flag = _SYNONYMS.get(word, word)
+        if not word.startswith("-"):
+            plain.append(word)
+        elif flag not in _FLAGS:
+            raise _unsupported(f"the flag {quoted(word)}", sorted(_FLAGS))
+        else:
+            flags.setdefault(flag, _value(flag, rest))  # As in Darknet, the first counts.
+    return plain, flags
+
+
+def _value(flag: str, rest: Iterator[str]) -> Any:
+    kind = _FLAGS[flag]
+    if kind is None:
+        return True
+    text = next(rest, None)
+    if text is None or text in _FLAGS:
+        raise click.UsageError(f"{flag} needs a value")
+    try:
+        return kind.convert(text, None, None)
+    except click.BadParameter as error:
+        raise click.BadParameter(error.message, param_hint=flag) from None
+
+
+def _unsupported(what: str, known: list[str]) -> click.UsageError:
+    return click.UsageError(printable(f"darkrun does not support {what}; it has {listed(known)}"))

@@ -1,0 +1,241 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+from PIL import Image
+
+from darkrun.cli import main
+from darkrun.compat import reports
+from darkrun.formats.names import read_names
+from darkrun.vision import accuracy
+from darkrun.vision.dataset import read_dataset
+from tests import conformance
+
+FASTEST = (
+    "images/coco.data",
+    *(f"models/yolo-fastest-1.1/yolo-fastest-1.1.{x}" for x in ("cfg", "weights")),
+)
+TINY = "obj.data tiny.cfg tiny.weights"
+DECIMAL = re.compile(r"\d+\.\d+")
+
+
+def darknet(line, *words, code=0, input=None):
+    result = CliRunner().invoke(
+        main, ["darknet", *line.split(), *map(str, words)], input, catch_exceptions=False
+    )
+    assert result.exit_code == code, result.output
+    return result
+
+
+def untimed(text):
+    return re.sub(r"in \d+\.\d{6} milli", "in _ milli", text)
+
+
+def assert_same_text(got, want, tolerance):
+    """To the letter, but that numbers with decimals may differ in their last digits."""
+    got, want = untimed(got), untimed(want)
+    assert re.sub(r"(?<=\.)\d+", lambda m: "_" * len(m[0]), got) == re.sub(
+        r"(?<=\.)\d+", lambda m: "_" * len(m[0]), want
+    )
+    assert_allclose(*(np.array(DECIMAL.findall(x), float) for x in (got, want)), atol=tolerance)
+
+
+@pytest.fixture
+def recorded(shared):
+    return lambda name: (shared / "pipeline/cli" / name).read_text()
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch, rng):
+    """A folder with a detector of three classes, a picture and a video."""
+    monkeypatch.chdir(tmp_path)
+    case = conformance.case("yolo")
+    shutil.copy(case.cfg, "tiny.cfg")
+    shutil.copy(case.weights, "tiny.weights")
+    Path("obj.names").write_text('say "cat"\ndont_show_dog\nbird\n')
+    Path("obj.data").write_text("names = obj.names\nvalid = valid.txt\n")
+    Path("valid.txt").write_text("a.png\n")
+    pixels = rng.integers(0, 256, (48, 64, 3), np.uint8)
+    Image.fromarray(pixels).save("a.png")
+    writer = cv2.VideoWriter("clip.avi", cv2.VideoWriter.fourcc(*"MJPG"), 10, (64, 48))
+    for _ in range(3):
+        writer.write(pixels)
+    writer.release()
+
+
+def test_detector_test_prints_and_saves_what_darknet_does(shared, recorded, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("pics").mkdir()
+    Image.new("RGB", (64, 48)).save("pics/blank.png")
+    for name in "dog", "horses":
+        shutil.copyfile(shared / f"images/{name}.png", f"pics/{name}.png")
+    line = "detector test -dont_show -ext_output -out result.json -save_labels"
+    paths = "pics/dog.png\npics/blank.png\npics/horses.png\n"
+    result = darknet(line, *(shared / name for name in FASTEST), input=paths)
+    assert untimed(result.stdout) == untimed(recorded("ext_output.txt"))
+    assert_same_text(Path("result.json").read_text(), recorded("result.json"), 1e-4)
+    for name in "dog", "horses":
+        want = recorded(f"save_labels-{name}.txt")
+        assert_same_text(Path(f"pics/{name}.txt").read_text(), want, 1.5e-4)
+    assert Path("pics/blank.txt").read_text() == ""
+    with Image.open("predictions.jpg") as drawing:
+        assert drawing.size == (258, 171)
+
+
+def test_letter_box_and_thresh(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cases = json.loads((shared / "pipeline/detections/yolo-fastest-1.1.json").read_bytes())
+    case = next(c for c in cases if c["letter_box"] and c["image"] == "images/dog.png")
+    line = f"-letter_box detector test -thresh {case['thresh']} -dont_show -out a.json"
+    darknet(line, *(shared / name for name in [*FASTEST, case["image"]]))
+    objects = json.loads(Path("a.json").read_bytes())[0]["objects"]
+    got = sorted((found["confidence"] for found in objects), reverse=True)
+    assert_allclose(got, [found["prob"] for found in case["detections"]], atol=1e-4)
+
+
+def test_map_text_from_darknets_detections(shared, recorded, monkeypatch):
+    monkeypatch.chdir(shared)
+    found = conformance.read_arrays("pipeline/map-input.npz")
+    truths, matches = read_dataset(FASTEST[0]).labels(80), []
+    for number, labels in enumerate(truths):
+        own = found["image"] == number
+        matches.append(
+            accuracy.match(*(found[key][own] for key in ("box", "prob", "cls")), labels, 0.5)
+        )
+    every = [label for labels in truths for label in labels]
+    result = accuracy.detector_accuracy(matches, every, read_names(FASTEST[0]), 0.5, 0, 0.25)
+    want = recorded("map.txt").split("\n", 3)[3]
+    assert "".join(reports.mean_average_precision(result, 0)) == want
+
+
+def test_detector_map(shared, recorded, monkeypatch):
+    monkeypatch.chdir(shared)
+    got, want = darknet("detector map", *FASTEST).stdout, recorded("map.txt")
+    assert re.sub(r"\d+", "0", got) == re.sub(r"\d+", "0", want)
+    # Pillow decodes a JPEG a little otherwise than Darknet.
+    assert float(re.search(r"0\.50\) = (\S+),", got)[1]) == pytest.approx(0.350002, abs=0.01)
+
+
+def test_map_flags(tiny):
+    Path("a.txt").write_text("0 0.5 0.5 0.4 0.4\n")
+    result = darknet(f"detector map {TINY} -points 11 -iou_thresh 0.75 -thresh 0.4 -letter_box")
+    assert " IoU threshold = 75 %, used 11 Recall-points \n" in result.stdout
+    assert " for conf_thresh = 0.40, TP" in result.stdout
+    assert "-letter_box has no effect on detector map" in result.stderr
+
+
+def test_classifier_predict(shared, recorded, tmp_path, monkeypatch):
+    monkeypatch.chdir(shared)
+    stem, data = shared / "models/tiny-darknet/tiny-darknet", tmp_path / "a.data"
+    data.write_text(f"classes = 1000\nnames = {stem}.names\ntop = 5\n")
+    files = data, f"{stem}.cfg", f"{stem}.weights", "images/dog.png"
+    assert_same_text(darknet("classifier predict", *files).stdout, recorded("classifier.txt"), 1e-4)
+    assert len(darknet("classifier predict -t 2", *files).stdout.splitlines()) == 4
+
+
+def test_classifier_valid(shared, monkeypatch):
+    monkeypatch.chdir(shared)
+    stem = "models/mnist-xnor/mnist-xnor"
+    lines = darknet(
+        f"classifier valid images/mnist.data {stem}.cfg {stem}.weights"
+    ).stdout.splitlines()
+    assert (lines[0], lines[-1]) == (" TOP calculation...", "99: top 1: 0.980000, top 2: 1.000000")
+
+
+def test_detect_has_its_own_threshold_and_finds_coco_data(tiny):
+    def objects(line):
+        return darknet(f"{line} a.png -dont_show").stdout.splitlines()[2:]
+
+    assert objects("detect tiny.cfg tiny.weights")[0][0].isdigit()
+    Path("cfg").mkdir()
+    shutil.copy("obj.data", "cfg/coco.data")
+    assert objects("detect tiny.cfg tiny.weights") == objects(f"detector test -thresh .24 {TINY}")
+
+
+def test_hidden_classes_and_quotes(tiny):
+    result = darknet(f"detector test {TINY} a.png -dont_show -thresh 0.05 -out out/a.json")
+    (entry,) = json.loads(Path("out/a.json").read_bytes())
+    assert {found["name"] for found in entry["objects"]} == {'say "cat"', "bird"}
+    assert "dont_show" not in result.stdout
+
+
+def test_a_bad_path_on_standard_input_is_reported_and_the_rest_go_on(tiny):
+    paths = '\ufeffa.png\r\n\r\nabsent.png\r\n"a.png" \r\n'.encode()
+    result = darknet(f"detector test {TINY} -dont_show -out a.json", input=paths, code=1)
+    assert result.stderr.startswith("error: absent.png: the picture does not exist")
+    assert [entry["frame_id"] for entry in json.loads(Path("a.json").read_bytes())] == [1, 3]
+
+
+def test_nothing_is_lost(tiny):
+    Path("a.txt").write_text("0 0.5 0.5 0.4 0.4\n")
+    for thresh in 0.2, 0.3:
+        darknet(f"detector test {TINY} a.png -dont_show -save_labels -thresh {thresh}")
+    assert Path("a.txt.bak").read_text() == "0 0.5 0.5 0.4 0.4\n" != Path("a.txt").read_text()
+    Path("old.json").write_text("[1]")
+    darknet(f"detector test {TINY} absent.png -dont_show -out old.json", code=1)
+    assert Path("old.json").read_text() == "[1]"
+    for line in "test {} a.png -out tiny.weights", "demo {} clip.avi -out_filename ./clip.avi":
+        assert "is an input" in darknet(f"detector {line.format(TINY)} -dont_show", code=1).stderr
+
+
+def test_detector_demo(tiny):
+    line = f"detector demo {TINY} clip.avi -dont_show -ext_output -out_filename out.avi -out a.json"
+    start, *frames = darknet(line).stdout.split("Objects:\n\n")
+    assert start == "Demo\nvideo file: clip.avi\n"
+    assert len(frames) == cv2.VideoCapture("out.avi").get(cv2.CAP_PROP_FRAME_COUNT) == 3
+    score = r"[^:\n]+: \d+% "
+    box = rf"{score}(, {score})*\t\(left_x: +\d+   top_y: +\d+   width: +\d+   height: +\d+\)\n"
+    assert re.fullmatch(rf"({box})+\nFPS:\d+\.\d \t AVG_FPS:\d+\.\d\n", frames[0])
+    assert frames[-1].endswith("input video stream closed. \noutput_video_writer closed. \n")
+    assert [list(entry) for entry in json.loads(Path("a.json").read_bytes())] == [
+        ["frame_id", "objects"]
+    ] * 3
+
+
+def test_demo_takes_the_camera_of_c(tiny, monkeypatch):
+    asked, capture = [], cv2.VideoCapture
+    monkeypatch.setattr(cv2, "VideoCapture", lambda number: asked.append(number) or capture())
+    assert "gives no picture" in darknet(f"detector demo {TINY} -c 2 -dont_show", code=1).stderr
+    assert asked == [2]
+
+
+def test_without_a_display_it_warns_and_goes_on(tiny, monkeypatch):
+    monkeypatch.setattr("sys.platform", "linux")
+    for name in "DISPLAY", "WAYLAND_DISPLAY":
+        monkeypatch.delenv(name, raising=False)
+    assert "add -dont_show" in darknet(f"detector test {TINY} a.png").stderr
+    assert Path("predictions.jpg").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        (f"detector train {TINY} -map -clear", 1, "darkrun does not train"),
+        (f"-i 0 classifier train {TINY}", 1, "darkrun does not train"),
+        (
+            f"detector calc_anchors {TINY}",
+            2,
+            "does not support the command 'detector calc_anchors'",
+        ),
+        (
+            f"detector demo {TINY} clip.avi -mjpeg_port 8090",
+            2,
+            "does not support the flag -mjpeg_port",
+        ),
+        (f"detector test {TINY} a.png -thresh 25", 2, "-thresh: 25.0 is not in the range"),
+        (f"detector test {TINY} a.png -out -dont_show", 2, "-out needs a value"),
+        (f"detector test {TINY} a.png b.png", 2, "takes DATA CFG WEIGHTS PICTURE"),
+        ("detector test obj.data", 2, "takes DATA CFG WEIGHTS PICTURE"),
+        (f"detector test {TINY} a.png -hier 0.3 --strict", 1, "-hier has no effect"),
+        (f"detector demo {TINY} clip.avi -out_filename a.jpg", 1, "no format of video"),
+        (f"classifier predict {TINY} a.png", 1, "not a classifier"),
+    ],
+)
+def test_what_is_not_supported_says_so(tiny, line, code, message):
+    assert message in darknet(line, code=code).stderr
