@@ -1,0 +1,116 @@
+"""Runs the kernels with a forbidden page beside every buffer, so that a stray access is a crash.
+
+Usage: python -m tests.guards [TIMES]
+"""
+
+import ctypes
+import faulthandler
+import itertools
+import math
+import mmap
+import os
+import sys
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import numpy as np
+
+from darkrun import ops
+from darkrun.backends.cpu.memory import allocate
+from darkrun.native import target
+from darkrun.native.tape import Tape
+from darkrun.ops.checks import zeros
+from tests import graphs
+from tests.conformance import assert_close
+
+GUARD = 256 * mmap.PAGESIZE  # More than a row, so that no stride can step over it.
+
+
+def forbid(address):
+    start, size = ctypes.c_void_p(address), ctypes.c_size_t(GUARD)
+    if sys.platform == "win32":
+        no_access, old = 1, ctypes.byref(ctypes.c_ulong())
+        assert ctypes.windll.kernel32.VirtualProtect(start, size, no_access, old)
+    else:
+        assert ctypes.CDLL(None).mprotect(start, size, 0) == 0
+
+
+def guarded(values, side):
+    """A copy of ``values`` whose "start" or "end" touches memory that cannot be read or written."""
+    room = math.ceil(values.nbytes / mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * GUARD), np.uint8)
+    forbid(memory.ctypes.data)
+    forbid(memory.ctypes.data + GUARD + room)
+    first = GUARD + (room - values.nbytes if side == "end" else 0)
+    copy = memory[first : first + values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+@contextmanager
+def guarding(side):
+    """Guard what darkrun allocates for its kernels, and what a tape is run on."""
+    run = Tape.run
+
+    def run_guarded(tape, threads, buffers=(), scratch=(), *rest):
+        copies = [guarded(buffer, side) for buffer in buffers]
+        # Working memory starts as NaN, which spreads to the result if it is read before written.
+        for working in (*copies[:1], *scratch):
+            working.fill(np.nan)
+        run(tape, threads, copies, scratch, *rest)
+        for buffer, copy in zip(buffers, copies, strict=True):
+            buffer[...] = copy
+
+    with ExitStack() as patches:
+        patches.enter_context(patch.object(Tape, "run", run_guarded))
+        for name, module in list(sys.modules.items()):
+            for maker in (allocate, zeros):
+                if name.startswith("darkrun.") and vars(module).get(maker.__name__) is maker:
+                    twin = lambda *shape, maker=maker: guarded(maker(*shape), side)  # noqa: E731
+                    patches.enter_context(patch.object(module, maker.__name__, twin))
+        yield
+
+
+def check_network(name, example, gradient):
+    reference = example.load("reference")
+    wanted = example.forward(reference, example.every_layer)
+    back = reference.gradient(example.input, example.grads) if gradient else None
+    for isa, (side, threads) in itertools.product(target.runnable(), [("start", 1), ("end", 3)]):
+        print(name, isa.name, side, flush=True)
+        with patch.dict(os.environ, {target.VARIABLE: isa.name}), guarding(side):
+            network = example.load("cpu", threads=threads)
+            for layers in (example.graph.outputs, example.every_layer):
+                for index, got in zip(layers, example.forward(network, layers), strict=True):
+                    assert_close(got, wanted[index], graphs.TOLERANCE, f"layer {index}")
+            if gradient:
+                got = network.gradient(example.input, example.grads)
+                assert_close(got, back, graphs.TOLERANCE, "the gradient")
+
+
+def check_ops(seed, side):
+    print("ops", seed, side, flush=True)
+    rng = np.random.default_rng(seed)
+    plane, size, stride = rng.integers(1, 7, (3, 2))
+    x = guarded(rng.standard_normal((2, 16, *2 * plane), np.float32), side)
+    window = {"size": size, "stride": stride, "padding": size + rng.integers(0, 5, 2)}
+    with guarding(side):
+        y, indexes = ops.maxpool(x, **window, return_indexes=True)
+        ops.maxpool_backward(y, indexes, x.shape)
+        ops.maxunpool(y, indexes % x[0, 0].size, output_size=x.shape[:1:-1])
+        ops.col2im(ops.im2col(x, **window), x.shape, **window)
+        for reorg, reverse in itertools.product((ops.reorg, ops.reorg3d), (False, True)):
+            reorg(x, reverse=reverse)
+
+
+def main(times):
+    faulthandler.enable()
+    for count, kind in [(60, {}), (6, {"large": True}), (10, {"differentiable": True})]:
+        for seed in range(count * times):
+            example = graphs.example(seed, **kind)
+            check_network(f"example({seed}, **{kind})", example, "differentiable" in kind)
+    for seed, side in itertools.product(range(30 * times), ("start", "end")):
+        check_ops(seed, side)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 1)
