@@ -15,7 +15,7 @@ from darkrun.graph.layers.joining import Route, ScaleChannels, Shortcut
 from darkrun.graph.layers.normalizing import Activation
 from darkrun.graph.layers.rearranging import Empty
 from darkrun.graph.shape import Pair, Shape
-from darkrun.limits import LAYERS, TENSOR
+from darkrun.limits import LAYERS, MEMORY, TENSOR
 
 NET_TRAINING_KEYS = frozenset(
     """
@@ -51,6 +51,7 @@ class Assembly:
         self.keys: list[Keys] = []
         self.attempt = self.net  # The keys last read, even if their section was refused.
         self._ragged: dict[int, int] = {}  # Layers whose planes are lost, and the route to blame.
+        self._tables = 0
 
     def read(self, section: Section) -> tuple[Layer, Keys]:
         """The layer that ``section`` would be, if it came next."""
@@ -70,10 +71,7 @@ class Assembly:
         keys.finish(kind.training_keys | LAYER_TRAINING_KEYS, kind.strangers_matter)
         if kind.reads_planes:
             self._require_planes(layer.inputs)
-        largest = max([layer.working_size, *(array.size for array in layer.arrays)])
-        TENSOR.check(
-            largest, f"layer {len(self.layers)} needs a tensor of", self.path, section.line
-        )
+        self._check_limits(layer, section.line)
         if isinstance(layer, Head):
             self._check_classes(layer, keys)
         return layer, keys
@@ -85,9 +83,18 @@ class Assembly:
             self._ragged[index] = inherited[0]
         elif isinstance(layer, Route) and layer.ragged:
             self._ragged[index] = index
+        self._tables += layer.table_size
         self.layers.append(layer)
         self.keys.append(keys)
         return index
+
+    def _check_limits(self, layer: Layer, line: int | None) -> None:
+        which = f"layer {len(self.layers)}"
+        sizes = [layer.working_size, layer.table_size, *(array.size for array in layer.arrays)]
+        TENSOR.check(max(sizes), f"{which} needs a tensor of", self.path, line)
+        if layer.table_size:
+            tables = 4 * (self._tables + layer.table_size)
+            MEMORY.check(tables, f"the tables up to {which} need", self.path, line)
 
     def _require_planes(self, inputs: Sequence[int]) -> None:
         for source in inputs:

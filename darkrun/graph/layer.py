@@ -80,6 +80,11 @@ class Layer:
         """The largest tensor that computing it takes."""
         return self.shape.size
 
+    @property
+    def table_size(self) -> int:
+        """The values besides its weights that are worked out at loading, and kept."""
+        return 0
+
 
 @dataclass(frozen=True)
 class Place:

@@ -148,6 +148,10 @@ class Convolutional(Sliding):
         return 2 * products / (32 if self.xnor else 1)
 
     @property
+    def table_size(self) -> int:
+        return 3 * self.shape.h * self.shape.w * self.coordconv
+
+    @property
     def arrays(self) -> Sequence[Array]:
         if self.share_index is not None:
             return ()
@@ -252,6 +256,10 @@ class Local(Layer):
     @property
     def shrink(self) -> tuple[float, float]:
         return self.stride, self.stride
+
+    @property
+    def table_size(self) -> int:
+        return self.source.c * self.window.taps**2  # The filters that copy out each patch.
 
     @property
     def arrays(self) -> Sequence[Array]:

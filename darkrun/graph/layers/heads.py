@@ -47,6 +47,10 @@ class Head(Layer):
         """The channels of one box."""
         return self.coords + 1 + self.classes
 
+    @property
+    def table_size(self) -> int:
+        return 16 * self.shape.c  # Each channel's role, as Python objects.
+
 
 def _require_channels(keys: Keys, at: Place, count: int, classes: int, extra: int) -> None:
     needed, given = count * (classes + extra), at.source.c

@@ -63,8 +63,8 @@ class Normalization(Layer):
         )
 
     @property
-    def working_size(self) -> int:
-        return max(self.shape.size, self.source.c**2)
+    def table_size(self) -> int:
+        return self.source.c**2  # Which channels each one sums.
 
 
 @dataclass(frozen=True, kw_only=True)
