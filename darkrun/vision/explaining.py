@@ -36,7 +36,7 @@ class Explanation:
         where = "the input" if self.layer is None else f"layer {self.layer}"
         if self.finding is None:
             return f"the features of {where}"
-        what = f"{self.finding.class_name} {self.finding.confidence:.2f}"
+        what = f"{self.finding.class_name} {self.finding.confidence:.3f}"
         if isinstance(self.finding, Detection):
             what += f" in {[round(side) for side in self.finding.xyxy]}"
         return f"{what}, explained at {where}"
@@ -65,7 +65,7 @@ def explain(
     x = steps.fit(pixels[..., : graph.input_shape.c], placement, network.backend)
     if method == "features":
         layer = layer or 0
-        return Explanation(heatmaps.sheet(_finite(_planes(network, x, layer), graph)), layer)
+        return Explanation(heatmaps.sheet(_finite(_features(network, x, layer), graph)), layer)
 
     if graph.heads:
         classes, name = (None, None) if class_ is None else ([class_], quoted(str(class_)))
@@ -149,24 +149,24 @@ def _evidence(
     """For each cell of ``layer``, how much it counts towards ``score``."""
     seed = np.zeros((1, *network.output_shape(score.layer)), np.float32)
     seed.flat[score.terms] = 1
-    (slopes,) = network.gradient(x, [seed], layers=[score.layer], wrt=layer)
-    evidence: Floats
-    if layer is None or method == "gradient":
-        evidence = np.abs(slopes).max(axis=0)
-    elif score.grid is None:
-        weighted = slopes.mean(axis=(1, 2), keepdims=True) * _planes(network, x, layer)
-        evidence = np.maximum(weighted.sum(axis=0), 0)
-    else:  # Averaged over the plane, the slopes would light up every object of the kind.
-        evidence = np.maximum(slopes * _planes(network, x, layer), 0).sum(axis=0)
-    return evidence
+    gradient = network.gradient(x, [seed], layers=[score.layer], wrt=layer)
+    slopes = _planes(gradient, network.graph, layer)
+    if method == "gradient" or layer is None:
+        return np.asarray(np.abs(slopes).max(axis=0))
+    # For a detection, slopes averaged over the plane would light up every object of its kind.
+    weights = slopes if score.grid else slopes.mean(axis=(1, 2), keepdims=True)
+    return np.asarray((weights * _features(network, x, layer)).sum(axis=0).clip(min=0))
 
 
-def _planes(network: NamedEngine, x: Floats, index: int) -> Floats:
-    """A layer's output as channels, rows and columns."""
-    (output,), layer = network.forward(x, layers=[index])[0], network.graph.layers[index]
-    if isinstance(layer, Region):
-        output = np.moveaxis(output.reshape(*layer.grid, -1), 2, 0)
-    return np.asarray(output)
+def _features(network: NamedEngine, x: Floats, layer: int) -> Floats:
+    return _planes(network.forward(x, layers=[layer])[0], network.graph, layer)
+
+
+def _planes(batch: Floats, graph: Graph, index: int | None) -> Floats:
+    """Values shaped like a layer's output for one picture, as channels, rows and columns."""
+    if index is not None and isinstance(layer := graph.layers[index], Region):
+        return np.moveaxis(batch.reshape(*layer.grid, -1), 2, 0)
+    return batch.squeeze(0)
 
 
 def _finite(values: Floats, graph: Graph) -> Floats:
