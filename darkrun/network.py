@@ -202,10 +202,6 @@ def load(
         encoding: That of the names file, if it is not UTF-8, UTF-16 or Windows-1252.
     """
     runner = Backend(backend, threads, half)
-    if backend == "cuda":
-        from darkrun.backends.cuda import require_device
-
-        require_device()
     if isinstance(cfg, Graph):
         graph = cfg if size is None else cfg.resize(*as_size(size))
     else:

@@ -1,15 +1,16 @@
 """The steps round a forward pass on the kernels; the twins of those in ``reference``."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darkrun.graph.graph import Graph
-from darkrun.native.abi import FIRST_FREE_SLOT, SCRATCH, BytePtr, Call, FloatPtr, IntPtr
-from darkrun.native.tape import Tape, call
+from darkrun.native.abi import FIRST_FREE_SLOT, SCRATCH, BytePtr, Call, FloatPtr, IntPtr, WordPtr
+from darkrun.native.tape import Tape, address_of, call
 from darkrun.native.target import Target, current
 from darkrun.vision.heads import Candidates, layouts
 from darkrun.vision.kernels.calls import WORD_CHANNELS, Decode, Resize, Suppress
@@ -18,32 +19,35 @@ from darkrun.vision.placement import MARGIN, Placement
 from darkrun.weights.values import Floats
 
 _TASK_ROWS = 32  # Each task repeats a line of the one before; longer ones share out less evenly.
+_LINE = 16  # Floats in a cache line.
 
 
-class _Resizing(NamedTuple):
-    tape: Tape
+class _Resizing(Tape):
     scratch: int  # The floats that each thread needs.
-    tables: tuple[NDArray[Any], ...]  # The tape points into them.
+    tables: tuple[NDArray[Any], ...]  # It points into them, so they must live as long as it does.
+
+
+def _aligned(*shape: int) -> Floats:
+    """A vector that straddles two cache lines costs two loads."""
+    room = np.empty(math.prod(shape) + _LINE, np.float32)
+    return room[-address_of(room) // 4 % _LINE :][: len(room) - _LINE].reshape(shape)
 
 
 def fit(pixels: Pixels, placement: Placement, threads: int) -> Floats:
-    out = np.empty((pixels.shape[2], *placement.input[::-1]), np.float32)
+    if pixels.shape[2] > 1 and pixels.strides[2] == 0:  # Grey, repeated.
+        return fit(pixels[..., :1], placement, threads).repeat(pixels.shape[2], axis=1)
+    out = _aligned(pixels.shape[2], *placement.input[::-1])
     if placement.inner != placement.input:
         rows, columns = placement.window
         out[:, : rows.start] = out[:, rows.stop :] = MARGIN
         out[:, :, : columns.start] = out[:, :, columns.stop :] = MARGIN
     for first in range(0, len(out), WORD_CHANNELS):
-        source, planes = (
-            pixels[..., first : first + WORD_CHANNELS],
-            out[first : first + WORD_CHANNELS],
-        )
-        if (
-            source.strides[2] < 0
-        ):  # BGR: reading forwards into reversed planes keeps the word loads.
+        group = slice(first, first + WORD_CHANNELS)
+        source, planes = pixels[..., group], out[group]
+        if source.strides[2] < 0:  # BGR. Whole words can be loaded only in their own order.
             source, planes = source[..., ::-1], planes[::-1]
-        plan = _resizing(placement, len(planes), source.strides, planes.strides[0] // 4, current())
-        scratch = list(np.empty((threads, plan.scratch), np.float32))
-        plan.tape.run(threads, [source, planes, *plan.tables], scratch)
+        tape = _resizing(placement, len(planes), source.strides, planes.strides[0] // 4, current())
+        tape.run(threads, [source, planes], list(_aligned(threads, tape.scratch)))
     return out[None]
 
 
@@ -53,41 +57,51 @@ def _resizing(
 ) -> _Resizing:
     columns, rows, (line, pixel, channel) = placement.columns, placement.rows, strides
     width, height, out_line = len(columns.first), len(rows.first), placement.input[0]
-    padded = target.padded(width)
-    taps, weights = np.zeros((2, padded), np.int32), np.zeros((2, padded), np.float32)
-    taps[:, :width], weights[:, :width] = columns[:2], columns[2:]
-    tables = taps, weights, np.column_stack(rows[:2]), np.column_stack(rows[2:])
-    word_columns = 0
-    if pixel > 0 and (channel == 1 or channels == 1):
-        last_word = ((placement.picture[0] - 1) * pixel + channels - 4) // pixel
-        word_columns = int(np.searchsorted(columns.second, last_word, "right"))
+    padded = -(-width // _LINE) * _LINE
+    offsets, weights = np.zeros((2, padded), np.int64), _aligned(2, padded)
+    offsets[:, :width], weights[:, :width], weights[:, width:] = columns[:2], columns[2:], 0
+    offsets *= pixel
+    row_taps, row_weights = np.column_stack(rows[:2]), np.column_stack(rows[2:])
+    word_columns, gap = 0, WORD_CHANNELS
+    if channels <= pixel <= WORD_CHANNELS and (channel == 1 or channels == 1):
+        last_word = (placement.picture[0] - 1) * pixel + channels - 8  # None may leave the line.
+        word_columns, gap = int(np.searchsorted(offsets[0, :width], last_word, "right")), pixel
     top, left = (side.start for side in placement.window)
+    out = FloatPtr.slot(FIRST_FREE_SLOT + 1) + (top * out_line + left)
+    whole = Resize(
+        pixels=BytePtr.slot(FIRST_FREE_SLOT),
+        line=line,
+        channel=channel,
+        channels=channels,
+        word_columns=word_columns - word_columns % 4,
+        gap=gap,
+        columns=WordPtr.to(offsets),
+        column_weights=FloatPtr.to(weights),
+        width=width,
+        padded=padded,
+        rows=IntPtr.to(row_taps),
+        row_weights=FloatPtr.to(row_weights),
+        height=height,
+        out=out,
+        out_line=out_line,
+        out_plane=plane,
+        pairs=WordPtr.slot(SCRATCH),
+        lines=FloatPtr.slot(SCRATCH) + 2 * padded,
+    )
 
     def task(row: int) -> list[Call]:
-        arguments = Resize(
-            pixels=BytePtr.slot(FIRST_FREE_SLOT),
-            pixel=pixel,
-            line=line,
-            channel=channel,
-            channels=channels,
-            word_columns=word_columns,
-            columns=IntPtr.slot(FIRST_FREE_SLOT + 2),
-            column_weights=FloatPtr.slot(FIRST_FREE_SLOT + 3),
-            width=width,
-            padded=padded,
-            rows=IntPtr.slot(FIRST_FREE_SLOT + 4) + 2 * row,
-            row_weights=FloatPtr.slot(FIRST_FREE_SLOT + 5) + 2 * row,
+        part = whole._replace(
+            rows=whole.rows + 2 * row,
+            row_weights=whole.row_weights + 2 * row,
             height=min(_TASK_ROWS, height - row),
-            out=FloatPtr.slot(FIRST_FREE_SLOT + 1) + ((top + row) * out_line + left),
-            out_line=out_line,
-            out_plane=plane,
-            words=IntPtr.slot(SCRATCH),
-            lines=FloatPtr.slot(SCRATCH) + 2 * padded,
+            out=out + row * out_line,
         )
-        return [Call(arguments)]
+        return [Call(part)]
 
-    tape = Tape([map(task, range(0, height, _TASK_ROWS))], target)
-    return _Resizing(tape, 2 * padded * (1 + channels), tables)
+    tape = _Resizing([map(task, range(0, height, _TASK_ROWS))], target)
+    tape.scratch = 2 * padded * (1 + channels)
+    tape.tables = offsets, weights, row_taps, row_weights
+    return tape
 
 
 def decode(graph: Graph, outputs: Sequence[Floats], threshold: float, every: bool) -> Candidates:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from darkrun.errors import printable, quoted
@@ -38,9 +39,17 @@ def font_for(text: str, size: int) -> Font:
     return _font(size, text.isascii())
 
 
-def _tag(caption: str, class_id: int, image: Image.Image) -> Image.Image:
+def _text_size(image: Image.Image, boxes: Floats | None = None) -> int:
+    """In proportion to the picture, but smaller where that would bury small objects."""
+    size = sum(image.size) / 80
+    if boxes is not None and len(boxes):
+        size = min(size, float(np.median((boxes[:, 2:] - boxes[:, :2]).sum(axis=1))) / 14)
+    return max(11, round(size))
+
+
+def _tag(caption: str, class_id: int, size: int, image: Image.Image) -> Image.Image:
     """A caption on its class's colour, no larger than ``image``."""
-    text, size = quoted(printable(caption), 80), max(10, round(sum(image.size) / 80))
+    text = quoted(printable(caption), 80)
     font, colour = font_for(text, size), colour_of(class_id)
     ink = "black" if 0.3 * colour[0] + 0.6 * colour[1] + 0.1 * colour[2] > 130 else "white"
     tag = Image.new("RGB", (round(font.getlength(text) + size / 2), round(1.3 * size)), colour)
@@ -53,11 +62,11 @@ def draw_boxes(
     image: Image.Image, boxes: Floats, class_ids: Sequence[int], captions: Sequence[str]
 ) -> None:
     """``boxes`` are corners in pixels, best first. The best end up on top."""
-    draw, thickness = ImageDraw.Draw(image), max(1, round(sum(image.size) / 500))
+    draw, size = ImageDraw.Draw(image), _text_size(image, boxes)
     corners = boxes.round().astype(int).clip(0, [image.width - 1, image.height - 1] * 2).tolist()
     for box, class_id in zip(corners[::-1], class_ids[::-1], strict=True):
-        draw.rectangle(box, outline=colour_of(class_id), width=thickness)
-    tags = [_tag(*label, image) for label in zip(captions, class_ids, strict=True)]
+        draw.rectangle(box, outline=colour_of(class_id), width=round(size / 6))
+    tags = [_tag(*label, size, image) for label in zip(captions, class_ids, strict=True)]
     places: list[Rectangle] = []
     for tag, (left, top, _, _) in zip(tags, corners, strict=True):
         places.append(_free_place(image, tag, left, top, places if len(places) < _CROWD else []))
@@ -85,7 +94,7 @@ def draw_list(image: Image.Image, class_ids: Sequence[int], captions: Sequence[s
     """As many captions as fit, down from the top left corner."""
     top = 0
     for caption, class_id in zip(captions, class_ids, strict=True):
-        tag = _tag(caption, class_id, image)
+        tag = _tag(caption, class_id, _text_size(image), image)
         if top + tag.height > image.height:
             break
         image.paste(tag, (0, top))

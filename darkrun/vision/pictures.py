@@ -20,7 +20,7 @@ Picture = PathLike | Image.Image | NDArray[Any]
 Pixels = NDArray[np.uint8]  # Height × width × channels, with any strides.
 
 # Not all that Pillow knows: it hands EPS, which is a program, to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF", "HEIF")
+_FORMATS = "JPEG PNG BMP GIF PPM WEBP TIFF JPEG2000 AVIF HEIF TGA".split()
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -98,7 +98,7 @@ def _open(file: BinaryIO, path: PathLike) -> Image.Image:
     for load_plugins in (Image.preinit, Image.init):
         load_plugins()
         for factory, accept in filter(None, map(Image.OPEN.get, _FORMATS)):
-            if accept and accept(start) is True:
+            if accept(start) is True if accept else str(path).lower().endswith(".tga"):
                 file.seek(0)
                 image = factory(file, "")
                 PIXELS.check(image.width * image.height, "the picture has", path)
@@ -107,6 +107,9 @@ def _open(file: BinaryIO, path: PathLike) -> Image.Image:
                     stored = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
                     image.im = Image.new(image.mode, stored, None).im
                 return image
+    if start[4:10] in (b"ftyphe", b"ftypmi"):
+        cure = "convert it to JPEG, or in Python call pillow_heif.register_heif_opener() first"
+        raise ImageError("it is a HEIC picture, which Pillow cannot read", cure, path)
     kind = identify(start)
     cure = "give a JPEG, PNG, WebP, TIFF, BMP or GIF file"
     if kind:

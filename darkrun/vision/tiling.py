@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,10 @@ Corners = Sequence[float]
 
 OVERLAP = 0.25  # The least share of a tile that its neighbour sees too.
 _NEAR_SEAM = 0.03  # A box that ends within this share of a tile from a seam may be cut by it.
+_DOUBT = 0.3  # A cut box counts for this share of its confidence against a whole one.
 _INSIDE = 0.6  # A cut box with this share of its area in another of its class is a piece of that.
 _SAME_BOX = 0.7  # The IoU at which boxes of different classes are one box.
+_SUREST = 4  # The objects of each cell, of any class, that a misnamed piece is compared with.
 
 
 class Found(NamedTuple):
@@ -57,16 +59,19 @@ def merge(
 ) -> Found:
     """One detection for each object, best first. A ``limit`` of 0 merges nothing.
 
-    Sightings that no seam cuts are taken first, so pieces join a whole box if there is one.
+    Sightings that no seam cuts are preferred, so pieces join a whole box if there is one.
     Pieces of an object that no pass saw whole grow into one box.
     """
     if len(passes) == 1:
         return passes[0]
     whole = views[0]
     sightings = [s for pair in zip(views, passes, strict=True) for s in _sightings(*pair, whole)]
-    sightings.sort(key=lambda s: (s.cut, -s.confidence))
+    sightings.sort(key=lambda s: -s.confidence * (_DOUBT if s.cut else 1))
     if limit:
-        sightings = _distinct(sightings, max(views[1][2:]) / 4, limit, agnostic, best_class)
+        objects = _Objects(max(views[1][2:]) / 6, limit, agnostic, best_class)
+        for sighting in sightings:
+            objects.add(sighting)
+        sightings = objects.all
     sightings.sort(key=lambda s: -s.confidence)
     low, high = np.split(np.reshape([s.box for s in sightings], (-1, 4)) / (whole[2:] * 2), 2, 1)
     return Found(
@@ -87,38 +92,58 @@ def _sightings(view: Window, found: Found, whole: Window) -> Iterator[_Sighting]
         yield _Sighting(box, confidence, class_id, view, is_cut)
 
 
-def _distinct(
-    sightings: list[_Sighting], cell: float, limit: float, agnostic: bool, best_class: bool
-) -> list[_Sighting]:
-    """Objects are filed under the cells of a grid, so that each sighting meets only those near."""
-    objects: list[_Sighting] = []
-    filed: defaultdict[tuple[int, ...], list[_Sighting]] = defaultdict(list)
-    for sighting in sightings:
-        left, top, right, bottom = (
-            int(side // cell) for side in _shared(sighting.box, sighting.view)
+class _Objects:
+    """The objects so far, filed on a grid so that a sighting meets only those near it."""
+
+    def __init__(self, cell: float, limit: float, agnostic: bool, best_class: bool) -> None:
+        self.all: list[_Sighting] = []
+        self._cell, self._limit, self._agnostic, self._best_class = (
+            cell,
+            limit,
+            agnostic,
+            best_class,
         )
-        group = 0 if agnostic or best_class else sighting.class_id
-        keys = list(product([group], range(left, right + 1), range(top, bottom + 1)))
-        near = dict.fromkeys(known for key in keys for known in filed[key])
-        same = [known for known in near if _is_same(known, sighting, limit, agnostic)]
-        if same:
-            sighting = _absorb(max(same, key=lambda k: _agreement(k, sighting)), sighting, limit)
+        self._filed: defaultdict[tuple[int, int, int], list[_Sighting]] = defaultdict(list)
+        self._surest: defaultdict[tuple[int, int], list[_Sighting]] = defaultdict(list)
+
+    def add(self, new: _Sighting) -> None:
+        left, top, right, bottom = (int(side // self._cell) for side in _shared(new.box, new.view))
+        cells = list(product(range(left, right + 1), range(top, bottom + 1)))
+        group = 0 if self._agnostic or self._best_class else new.class_id
+        files = [self._filed[group, x, y] for x, y in cells]
+        surest = [self._surest[cell] for cell in cells]
+        near = dict.fromkeys(chain(*files, *(surest if new.cut else ())))
+        if same := [known for known in near if self._is_same(known, new)]:
+            known = max(same, key=lambda known: _agreement(known, new))
+            if not self._absorb(known, new):
+                return
         else:
-            objects.append(sighting)
-        if not same or sighting.cut:
-            for key in keys:
-                filed[key].append(sighting)
-    return objects
+            known = new
+            self.all.append(new)
+        for file in files + [file for file in surest if len(file) < _SUREST and not known.cut]:
+            file.append(known)
 
+    def _is_same(self, known: _Sighting, new: _Sighting) -> bool:
+        if known.view == new.view or not _area(_shared(known.box, new.box)):
+            return False  # Within a pass, NMS has already decided.
+        if known.class_id == new.class_id or self._agnostic:
+            seen = _shared(new.box, new.view)
+            inside = new.cut and _area(_shared(known.box, seen)) > _INSIDE * _area(seen)
+            return inside or _agreement(known, new) > self._limit
+        if new.cut and not known.cut:  # A network often misnames a piece of an object.
+            return known.confidence > new.confidence and _agreement(known, new) > self._limit
+        return self._best_class and _agreement(known, new) > max(self._limit, _SAME_BOX)
 
-def _is_same(known: _Sighting, new: _Sighting, limit: float, agnostic: bool) -> bool:
-    if known.view == new.view:  # NMS has already kept them apart.
-        return False
-    if known.class_id != new.class_id and not agnostic:
-        return _agreement(known, new) > max(limit, _SAME_BOX)
-    seen = _shared(new.box, new.view)
-    inside = new.cut and _area(_shared(known.box, seen)) > _INSIDE * _area(seen)
-    return inside or _agreement(known, new) > limit
+    def _absorb(self, known: _Sighting, new: _Sighting) -> bool:
+        """Whether ``known`` has grown."""
+        if _agreement(known, new) <= self._limit:
+            return False
+        if new.confidence > known.confidence:
+            known.confidence, known.class_id = new.confidence, new.class_id
+        grows = known.cut and new.confidence > _DOUBT**2 * known.confidence
+        if grows:
+            known.box, known.view = _around(known.box, new.box), _around(known.view, new.view)
+        return grows
 
 
 def _agreement(a: _Sighting, b: _Sighting) -> float:
@@ -127,15 +152,6 @@ def _agreement(a: _Sighting, b: _Sighting) -> float:
     first, second = _shared(a.box, view), _shared(b.box, view)
     shared = _area(_shared(first, second))
     return shared and shared / (_area(first) + _area(second) - shared)
-
-
-def _absorb(known: _Sighting, new: _Sighting, limit: float) -> _Sighting:
-    if _agreement(known, new) > limit:
-        if new.confidence > known.confidence:
-            known.confidence, known.class_id = new.confidence, new.class_id
-        if known.cut:
-            known.box, known.view = _around(known.box, new.box), _around(known.view, new.view)
-    return known
 
 
 def _shared(a: Corners, b: Corners) -> Corners:

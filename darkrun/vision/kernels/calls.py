@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from darkrun.native.abi import BytePtr, FloatPtr, IntPtr, defined_in
+from darkrun.native.abi import BytePtr, FloatPtr, IntPtr, WordPtr, defined_in
 
-WORD_CHANNELS = 4  # The bytes of a pixel that the resize moves as one word.
+WORD_CHANNELS = 4  # The most for which two pixels fit one word.
 
 
 @defined_in("vision")
@@ -12,12 +12,12 @@ class Resize(NamedTuple):
     """Bilinear sampling of bytes into planes of floats, as ``placement.Taps`` describes it."""
 
     pixels: BytePtr
-    pixel: int  # The bytes to the next pixel, line and channel. Any may be negative.
-    line: int
+    line: int  # The bytes to the next line and channel. Either may be negative.
     channel: int
     channels: int  # At most WORD_CHANNELS.
-    word_columns: int  # The leading columns whose pixels can be read as words, within the line.
-    columns: IntPtr  # Two rows of ``padded`` values each, as are the weights.
+    word_columns: int  # The leading columns, in fours, whose two pixels one load can fetch.
+    gap: int  # The bytes from the first pixel to the second in such a word.
+    columns: WordPtr  # Offsets in bytes: two rows of ``padded`` each, as are the weights.
     column_weights: FloatPtr
     width: int
     padded: int  # The width in whole vectors.
@@ -27,7 +27,7 @@ class Resize(NamedTuple):
     out: FloatPtr
     out_line: int
     out_plane: int
-    words: IntPtr  # Room for 2 × padded.
+    pairs: WordPtr  # Room for ``padded``.
     lines: FloatPtr  # Room for 2 × channels × padded.
 
 

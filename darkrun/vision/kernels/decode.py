@@ -59,7 +59,7 @@ def write_scores(d: Decode, values: FloatPtr, factor: np.float32, scores: FloatP
     for k in range(d.row_length - 5):
         score = factor * values[k * d.class_entry] if k < d.classes else ZERO
         scores[k] = score if score > d.threshold else ZERO
-        passing |= bool(score > d.threshold)
+        passing |= scores[k] != 0
     return passing
 
 

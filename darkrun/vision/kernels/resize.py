@@ -2,59 +2,97 @@
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 
 from darkrun.native.abi import FloatPtr
-from darkrun.native.entry import inline, kernel
+from darkrun.native.entry import WORD, inline, kernel
 from darkrun.native.intrinsics import instruction, word
-from darkrun.native.simd import FLOATS, INT, INTS, LANES, Block, BlockType, fma, load, pack, store
+from darkrun.native.simd import (
+    FLOATS,
+    INT,
+    INTS,
+    LANES,
+    Block,
+    BlockType,
+    fma,
+    load,
+    pack,
+    store,
+    unpack,
+)
 from darkrun.vision.kernels.calls import Resize
+
+WORDS = ir.VectorType(WORD, LANES)
 
 # A byte times the first part is exact, and adding the rest rounds just as dividing by 255 does.
 MOST_OF_A_LEVEL = 257 / 65536
 REST_OF_A_LEVEL = 1 / 255 - MOST_OF_A_LEVEL
 
 
-@instruction(lambda *_: types.int32)
+@instruction(lambda *_: types.int64)
 def load_word(builder: Any, pointer: Any) -> Any:
-    return builder.load(builder.bitcast(pointer, INT.as_pointer()), align=1, typ=INT)
+    return builder.load(builder.bitcast(pointer, WORD.as_pointer()), align=1, typ=WORD)
+
+
+def _each_lane(builder: Any, number: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(None), number, INT(0))
+    return builder.shuffle_vector(first, first, INTS(None))
 
 
 @instruction(lambda *_: BlockType(1, 1))
-def load_byte_of_words(builder: Any, pointer: Any, byte: Any) -> Any:
-    words = builder.load(builder.bitcast(pointer, INTS.as_pointer()), align=4, typ=INTS)
-    bits = builder.trunc(builder.mul(word(byte), word(8)), INT)
-    first = builder.insert_element(INTS(None), bits, INT(0))
-    shifted = builder.lshr(words, builder.shuffle_vector(first, first, INTS(None)))
-    return pack(builder, [[builder.sitofp(builder.and_(shifted, INTS([255] * LANES)), FLOATS)]])
+def load_pixels(builder: Any, words: Any, bits: Any) -> Any:
+    """Four bytes of each of ``LANES`` words, from these many bits on. They are not floats yet."""
+    pairs = builder.load(builder.bitcast(words, WORDS.as_pointer()), align=8, typ=WORDS)
+    pixels = builder.trunc(builder.lshr(pairs, _each_lane(builder, word(bits), WORDS)), INTS)
+    return pack(builder, [[builder.bitcast(pixels, FLOATS)]])
+
+
+@instruction(lambda *_: BlockType(1, 1))
+def levels_of(builder: Any, pixels: Any, channel: int) -> Any:
+    joined = builder.bitcast(unpack(builder, pixels)[0][0], INTS)
+    levels = builder.and_(builder.lshr(joined, INTS([8 * channel] * LANES)), INTS([255] * LANES))
+    return pack(builder, [[builder.sitofp(levels, FLOATS)]])
 
 
 @inline
-def fraction(levels: Block) -> Block:
-    return fma(levels, MOST_OF_A_LEVEL, levels * REST_OF_A_LEVEL)
+def blend(left: Block, right: Block, left_weight: Block, right_weight: Block) -> Block:
+    left = fma(left, MOST_OF_A_LEVEL, left * REST_OF_A_LEVEL)
+    right = fma(right, MOST_OF_A_LEVEL, right * REST_OF_A_LEVEL)
+    return left_weight * left + right_weight * right
+
+
+@inline
+def gather_pairs(r: Resize, line: int) -> None:
+    """Each column's two pixels as one word. Gather instructions are slower than these loads."""
+    pixels = r.pixels + line * r.line
+    for column in range(0, r.word_columns, 4):
+        offsets, pairs = r.columns + column, r.pairs + column
+        pairs[0], pairs[1] = load_word(pixels + offsets[0]), load_word(pixels + offsets[1])
+        pairs[2], pairs[3] = load_word(pixels + offsets[2]), load_word(pixels + offsets[3])
+    for column in range(r.word_columns, r.width):
+        left, right = pixels + r.columns[column], pixels + r.columns[r.padded + column]
+        pair = 0
+        for channel in range(r.channels):
+            both = left[channel * r.channel] | right[channel * r.channel] << (8 * r.gap)
+            pair |= both << (8 * channel)
+        r.pairs[column] = pair
 
 
 @inline
 def resize_line(r: Resize, line: int, out: FloatPtr) -> None:
-    """Plain loads gather the pixels, since gather instructions are slower on many CPUs."""
-    pixels = r.pixels + line * r.line
-    for first in range(r.word_columns):
-        second = first + r.padded
-        r.words[first] = load_word(pixels + r.columns[first] * r.pixel)
-        r.words[second] = load_word(pixels + r.columns[second] * r.pixel)
-    for side in range(2):
-        for tap in range(side * r.padded + r.word_columns, side * r.padded + r.width):
-            pixel, joined = pixels + r.columns[tap] * r.pixel, 0
-            for channel in range(r.channels):
-                joined |= pixel[channel * r.channel] << (8 * channel)
-            r.words[tap] = joined
-    for channel in range(r.channels):
-        for first in range(0, r.padded, LANES):
-            second = first + r.padded
-            left = fraction(load_byte_of_words(r.words + first, channel))
-            right = fraction(load_byte_of_words(r.words + second, channel))
-            blend = load(r.column_weights + first) * left + load(r.column_weights + second) * right
-            store(out + (channel * r.padded + first), blend)
+    gather_pairs(r, line)
+    for i in range(0, r.padded, LANES):
+        left, right = load_pixels(r.pairs + i, 0), load_pixels(r.pairs + i, 8 * r.gap)
+        a, b = load(r.column_weights + i), load(r.column_weights + (r.padded + i))
+        # Written out, so that each shift is a constant.
+        store(out + i, blend(levels_of(left, 0), levels_of(right, 0), a, b))
+        if r.channels > 1:
+            store(out + (r.padded + i), blend(levels_of(left, 1), levels_of(right, 1), a, b))
+        if r.channels > 2:
+            store(out + (2 * r.padded + i), blend(levels_of(left, 2), levels_of(right, 2), a, b))
+        if r.channels > 3:
+            store(out + (3 * r.padded + i), blend(levels_of(left, 3), levels_of(right, 3), a, b))
 
 
 @kernel

@@ -1,0 +1,98 @@
+"""``darkrun.load``, and the files that it finds."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import darkrun
+from darkrun import home, published
+from tests.models import CLEAN, SCENE, assert_same_detections, small_detector
+
+CFG, WEIGHTS = CLEAN / "model.cfg", CLEAN / "model.weights"
+
+
+@pytest.fixture
+def lone_cfg(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("project/cfg").mkdir(parents=True)
+    return Path(shutil.copy(CFG, "project/cfg/my.v2.cfg"))
+
+
+def test_weights_and_names_are_found_beside_the_cfg(lone_cfg):
+    shutil.copy(WEIGHTS, "project/cfg/my.v2.weights")
+    assert darkrun.load(lone_cfg).names == ["0", "1", "2"]
+    Path("project/cfg/my.v2.names").write_text("a\n\nc\n")
+    assert darkrun.load(lone_cfg).names == ["a", "1", "c"]
+    assert darkrun.load(darkrun.read_cfg(lone_cfg)).resize(64, 32).names == ["a", "1", "c"]
+
+
+def test_weights_may_be_a_path_bytes_or_values():
+    graph, want = darkrun.parse_cfg(CFG.read_text()), small_detector()
+    for weights in (str(WEIGHTS), WEIGHTS.read_bytes(), want.weights):
+        network = darkrun.load(graph, weights, names=want.names)
+        assert_same_detections(network.detect(SCENE), want.detect(SCENE))
+
+
+@pytest.mark.parametrize("cfg", [CFG, darkrun.read_cfg(CFG)], ids=type)
+def test_size_is_width_then_height(cfg):
+    assert darkrun.load(cfg, size=(128, 64)).graph.input_shape == (3, 64, 128)
+
+
+@pytest.mark.parametrize(
+    "folder", ["project/cfg", "project/cfg/backup", "project/backup", "backup"]
+)
+def test_the_error_names_the_checkpoints_of_training(lone_cfg, folder):
+    Path(folder).mkdir(exist_ok=True)
+    for name in ("my.v2_1000", "my.v2_last", "my.v2_2000", "my.v2_best", "other_best"):
+        Path(folder, f"{name}.weights").touch()
+    with pytest.raises(darkrun.WeightsError, match=r"no my\.v2\.weights beside it") as raised:
+        darkrun.load(lone_cfg)
+    best, last, latest = (Path(folder, f"my.v2_{tag}.weights") for tag in ("best", "last", 2000))
+    assert f"{best}, {last} or {latest}," in raised.value.cure
+
+
+def test_a_graph_from_text_needs_weights():
+    with pytest.raises(darkrun.WeightsError, match="random_weights"):
+        darkrun.load(darkrun.parse_cfg(CFG.read_text()))
+
+
+def test_a_built_in_model_says_how_to_get_its_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv(home.VARIABLE, str(tmp_path))
+    with pytest.raises(darkrun.WeightsError, match="darkrun pull yolov4-tiny"):
+        darkrun.load("yolov4-tiny")
+    with pytest.raises(darkrun.WeightsError, match="comes without weights"):
+        darkrun.load("yolov3-tiny_xnor")
+
+
+def test_a_built_in_model_takes_its_download_and_its_names(tmp_path, monkeypatch):
+    graph, path = darkrun.read_cfg("yolo-fastest-1.1"), tmp_path / "pulled.weights"
+    darkrun.random_weights(graph).save(graph, path)
+    monkeypatch.setattr(published, "pulled_weights", {"yolo-fastest-1.1": path}.get)
+    assert darkrun.load("yolo-fastest-1.1").names[:2] == ["person", "bicycle"]
+
+
+@pytest.mark.parametrize(("given", "used"), [("ab", "ab2"), ("abcd", "abc")])
+def test_a_wrong_number_of_names_is_a_warning(given, used):
+    with pytest.warns(darkrun.DarkrunWarning, match=f"{len(given)} names for 3 classes"):
+        network = darkrun.load(CFG, names=list(given))
+    assert network.names == list(used)
+    assert set(network.detect(SCENE).class_name) == set(used)
+
+
+def test_names_in_another_encoding(tmp_path):
+    (tmp_path / "a.names").write_bytes("\n".join(["круг", "квадрат", "полоса"]).encode("cp1251"))
+    assert darkrun.load(CFG, names=tmp_path / "a.names", encoding="cp1251").names[1] == "квадрат"
+
+
+@pytest.mark.parametrize("names", [3, [1, 2, 3], {"a", "b", "c"}])
+def test_names_must_be_texts_in_order(names):
+    with pytest.raises(darkrun.ArgumentError, match="not a list of texts"):
+        darkrun.load(CFG, names=names)
+
+
+def test_boxes_takes_one_picture():
+    assert small_detector().boxes(np.zeros((1, 3, 96, 96))).shape == (3 * (9 + 36), 8)
+    with pytest.raises(darkrun.ArgumentError, match="holds 2 pictures"):
+        small_detector().boxes(np.zeros((2, 3, 96, 96)))

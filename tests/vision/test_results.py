@@ -1,0 +1,91 @@
+import pickle
+import sys
+
+import numpy as np
+import pytest
+import supervision
+from numpy.testing import assert_array_equal
+
+import darkrun
+from darkrun.vision.drawing import colour_of
+from tests.models import assert_same_detections
+
+
+def detections(boxes, names=("a", "b", "c"), size=(200, 100)):
+    count = len(boxes)
+    confidence = np.float32([0.75, 0.5, 0.25][:count])
+    boxes, names = np.float32(boxes).reshape(-1, 4), np.array(names[:count], str)
+    return darkrun.Detections(boxes, confidence, np.arange(count), names, size, "a.jpg", 7)
+
+
+FOUND = detections([[0.5, 0.5, 0.5, 0.25], [0, 1, 0.5, 0.5], [0.25, 0.25, 0.125, 0.5]])
+BLACK = np.zeros((100, 200, 3), np.uint8)
+
+
+def test_corners_are_clipped_and_fractions_are_not():
+    assert FOUND[1] == darkrun.Detection((0, 75, 50, 100), (0, 1, 0.5, 0.5), 0.5, 1, "b")
+    assert [item.class_name for item in FOUND] == ["a", "b", "c"]
+    assert repr(FOUND) == "<Detections: a 0.75, b 0.50, c 0.25>"
+
+
+@pytest.mark.parametrize(
+    "index", [np.s_[1:], [1, 2], FOUND.confidence < 0.6, FOUND.class_name != "a"]
+)
+def test_a_selection_keeps_where_it_came_from(index):
+    chosen = FOUND[index]
+    assert list(chosen) == [FOUND[1], FOUND[-1]]
+    assert (chosen.source, chosen.frame, chosen.image_size) == ("a.jpg", 7, (200, 100))
+
+
+def test_none_have_the_same_shapes_as_some():
+    none = FOUND[[]]
+    assert (none.xyxy.shape, list(none), bool(none)) == ((0, 4), [], False)
+    assert_array_equal(none.plot(BLACK), BLACK)
+    assert len(none.to_supervision()) == 0
+
+
+def test_detections_survive_pickling():
+    assert_same_detections(pickle.loads(pickle.dumps(FOUND)), FOUND)
+
+
+def test_supervision_takes_them():
+    theirs = FOUND.to_supervision()
+    assert_array_equal(theirs.xyxy, FOUND.xyxy)
+    assert theirs[theirs.confidence < 0.6]["class_name"].tolist() == ["b", "c"]
+    assert supervision.LabelAnnotator().annotate(BLACK.copy(), theirs).any()
+
+
+def test_without_supervision_the_error_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "supervision", None)
+    with pytest.raises(darkrun.BackendError, match="pip install supervision"):
+        FOUND.to_supervision()
+
+
+def test_plot_draws_each_class_in_its_colour_on_a_copy():
+    blue = BLACK + np.uint8([9, 0, 0])
+    image = FOUND.plot(blue, bgr=True)
+    assert (image.getpixel((150, 50)), image.getpixel((50, 95))) == (colour_of(0), colour_of(1))
+    assert image.getpixel((199, 0)) == (0, 0, 9)
+    assert blue.max() == 9
+    assert len({colour_of(class_id) for class_id in range(80)}) == 80
+
+
+def test_plot_scales_with_the_picture():
+    def inked(scale):
+        return np.asarray(FOUND.plot(np.zeros((100 * scale, 200 * scale), np.uint8))).any(2).mean()
+
+    assert inked(20) == pytest.approx(inked(5), rel=0.2)
+
+
+@pytest.mark.parametrize("name", ["traffic light", "Fußgänger 人", "a\nb"])
+@pytest.mark.parametrize("corner", [(0, 0), (1, 0), (1, 1), (0, 1)])
+def test_a_label_stays_within_the_frame(corner, name):
+    def letters(x, y):
+        pixels = np.asarray(detections([[x, y, 0.02, 0.02]], [name]).plot(BLACK))
+        return (pixels.any(2) & (pixels != colour_of(0)).any(2)).sum()
+
+    assert letters(*corner) == letters(0.3, 0.5) > 0
+
+
+def test_a_label_larger_than_the_picture_is_no_error():
+    assert detections([[0.5, 0.5, 1, 1]], ["long" * 999]).plot(BLACK[:1, :1]).size == (1, 1)
