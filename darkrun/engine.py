@@ -81,7 +81,7 @@ class Engine:
         layers: Iterable[int] | None = None,
         wrt: int | None = None,
     ) -> Floats:
-        """Take ``grads``, one for each output of ``forward``, back to the input or layer ``wrt``."""
+        """Take ``grads``, one for each output of ``forward``, back to the input or to ``wrt``."""
         indexes, at = self.layer_indexes(layers), None if wrt is None else self._index(wrt)
         for index, layer in enumerate(self.graph.layers):
             if isinstance(layer, Recurrent):

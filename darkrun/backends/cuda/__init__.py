@@ -17,6 +17,8 @@ from darkrun.program.program import Program, Tensor
 if TYPE_CHECKING:
     from darkrun.backends.cuda.device import Device
 
+HALF_TOLERANCE = 1e-2  # Of the largest error in a tensor, over its largest value.
+
 _INSTALL = 'run: pip install "darkrun[cuda]"'
 _OLDEST = (7, 5)
 _opening = threading.Lock()
@@ -55,10 +57,11 @@ def as_device_array(x: object) -> Any:
 
 
 def describe_gpus() -> list[str]:
-    """A line for each GPU that CUDA sees."""
+    """A line for each GPU that CUDA sees, or the error that loading a network would give."""
     cuda = _started()
     if cuda.config.ENABLE_CUDASIM:
         return ["numba-cuda's simulator"]
+    require_device()
     return [
         "{} (compute capability {}.{})".format(g.name, *g.compute_capability) for g in cuda.gpus
     ]
@@ -79,10 +82,7 @@ def _started() -> Any:
     """``numba.cuda``, once its driver has found a GPU."""
     if importlib.util.find_spec("numba_cuda") is None:  # Numba's own numba.cuda is too old.
         raise BackendError("the cuda backend needs the package numba-cuda", _INSTALL)
-    try:
-        from numba import cuda
-    except (ImportError, AttributeError) as error:
-        raise BackendError(f"numba-cuda does not load ({_first_line(error)})", _INSTALL) from None
+    cuda = _imported("numba.cuda")
     if cuda.config.ENABLE_CUDASIM:
         return cuda
     cuda.is_available()  # Starts the driver, and keeps any failure for cuda_error.
@@ -90,7 +90,7 @@ def _started() -> Any:
     if "NO_DEVICE" in failure or (not failure and not len(cuda.gpus)):
         cure = "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the cpu backend"
         raise BackendError("NVIDIA's driver finds no GPU", cure)
-    if "cannot be found" in failure:
+    if "CUDA driver librar" in failure:  # It was not found, or did not load.
         cure = "install it (in Docker, add --gpus all), or use the cpu backend"
         raise BackendError("NVIDIA's driver is not installed", cure)
     if failure:
@@ -103,12 +103,24 @@ def _require_compiler(cuda: Any) -> None:
     """One that works, and whose code suits this GPU."""
     if not cuda.is_available():
         raise BackendError("CUDA's compiler library, NVVM, is missing", _INSTALL)
+    _imported("numba.cuda.cudaimpl")  # The part that fails under too new a NumPy.
+    (driver, _), (toolkit, _) = cuda.cudadrv.driver.get_version(), cuda.runtime.get_version()
+    if driver < toolkit:
+        cause = f"NVIDIA's driver is for CUDA {driver}, and the libraries are for CUDA {toolkit}"
+        raise BackendError(cause, "update the driver")
     gpu = cuda.get_current_device()
     if tuple(gpu.compute_capability) < _OLDEST:
         cause = "the {} has compute capability {}.{}".format(gpu.name, *gpu.compute_capability)
         raise BackendError(
             cause, "use a GPU with {}.{} or more, or the cpu backend".format(*_OLDEST)
         )
+
+
+def _imported(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except (ImportError, AttributeError) as error:
+        raise BackendError(f"numba-cuda does not load ({_first_line(error)})", _INSTALL) from None
 
 
 def _first_line(error: object) -> str:

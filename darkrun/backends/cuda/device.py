@@ -81,7 +81,7 @@ class Device:
         """A call that starts ``kernel``. All that can be done beforehand is done here."""
         if SIMULATED:  # Which keeps the grid in the kernel, so each launch needs its own.
             return partial(cuda.jit(kernel)[grid.blocks, grid.threads], *arrays)
-        compiled = _compiled(kernel, tuple(map(cuda.typeof, arrays)))
+        compiled = _compiled(kernel, tuple(array._numba_type_ for array in arrays))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Grid size")  # Small layers have small grids.
             return partial(compiled[grid.blocks, grid.threads], *arrays)

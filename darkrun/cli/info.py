@@ -1,0 +1,40 @@
+"""``darkrun info``."""
+
+import json
+
+import click
+
+from darkrun.cli import options
+from darkrun.errors import printable
+
+
+@click.command("info")
+@options.as_json
+@options.strict
+def command(as_json: bool) -> None:
+    """Print versions, the CPU, the cache folder and any GPU.
+
+    Paste the output into a bug report.
+
+    \b
+    Examples:
+      darkrun info
+      darkrun info --json
+    """
+    from darkrun.machine import survey
+
+    machine = survey()
+    if as_json:
+        click.echo(json.dumps(machine._asdict()))
+        return
+    rows = [
+        *machine.versions.items(),
+        ("system", machine.system),
+        ("cpu", f"{machine.instruction_set}, {machine.vector_bits}-bit vectors"),
+        ("threads", str(machine.threads)),
+        ("cache", machine.cache),
+        *(("gpu", gpu) for gpu in machine.gpus or [f"none usable: {machine.gpu_problem}"]),
+    ]
+    width = max(len(label) for label, _ in rows)
+    for label, text in rows:
+        click.echo(f"{label:{width}}  {printable(text)}")

@@ -1,0 +1,59 @@
+"""What is missing is named in one line, and nothing falls back to the CPU."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import darkrun
+from darkrun.backends import Backend, cuda
+from tests.cuda import python
+
+
+def test_the_command_stops_without_a_gpu():
+    done = python("-m", "darkrun", "bench", "shapes-xnor", "--backend", "cuda", simulated=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    (line,) = done.stderr.splitlines()
+    assert line.startswith(
+        ("error: NVIDIA's driver is not installed", "error: NVIDIA's driver finds")
+    )
+
+
+def test_a_missing_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba_cuda", None)
+    with pytest.raises(
+        darkrun.BackendError, match=r'numba-cuda; run: pip install "darkrun\[cuda]"'
+    ):
+        Backend("cuda")
+
+
+def stand_in(failure=None, count=1, nvvm=True, driver=12, capability=(9, 0)):
+    """The parts of numba.cuda that are asked. The failures are worded as it words them."""
+    gpu = SimpleNamespace(name="GPU", compute_capability=capability)
+    return SimpleNamespace(
+        config=SimpleNamespace(ENABLE_CUDASIM=False),
+        is_available=lambda: nvvm and not failure,
+        cuda_error=lambda: failure,
+        gpus=[gpu] * count,
+        get_current_device=lambda: gpu,
+        cudadrv=SimpleNamespace(driver=SimpleNamespace(get_version=lambda: (driver, 0))),
+        runtime=SimpleNamespace(get_version=lambda: (12, 9)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        ({"failure": "\nCUDA driver library cannot be found.\nIf you"}, "driver is not installed"),
+        ({"failure": "Call to cuInit results in CUDA_ERROR_NO_DEVICE (100)"}, "finds no GPU"),
+        ({"count": 0}, "finds no GPU"),
+        ({"failure": "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH\nmore"}, r"not start \(\w+MISMATCH\)"),
+        ({"nvvm": False}, "NVVM, is missing; run: pip install"),
+        ({"driver": 11}, "is for CUDA 11, .* update the driver"),
+        ({"capability": (6, 1)}, "capability 6.1; use a GPU with 7.5"),
+    ],
+)
+def test_each_cause_has_its_own_line(state, message, monkeypatch):
+    monkeypatch.setattr(cuda, "_imported", lambda module: stand_in(**state))
+    with pytest.raises(darkrun.BackendError, match=message):
+        cuda._require_compiler(cuda._started())

@@ -1,0 +1,33 @@
+"""Every kernel compiles and assembles, which catches what the simulator lets pass."""
+
+import json
+import re
+
+import pytest
+
+from darkrun.backends.cuda.tiling import BINARY, TILES, WIDE
+from tests.cuda import ROOT, python
+
+TILED = {tile: f"convolve {tile.filters}x{tile.depth}" for tile in TILES}
+
+
+def every_kernel():
+    sources = "".join(
+        path.read_text(encoding="utf-8") for path in ROOT.glob("darkrun/backends/cuda/kernels/*.py")
+    )
+    return {*re.findall(r"^def (\w+)\(\s*jobs:", sources, re.MULTILINE), *TILED.values()}
+
+
+@pytest.mark.parametrize("target", ["75", "90", "75 half"])
+def test_kernels_compile_to_lean_code(target):
+    done = python("-m", "tests.backends.cuda.compile_kernels", *target.split(), simulated=False)
+    assert done.returncode == 0, done.stderr
+    kernels = json.loads(done.stdout)
+    only_in_gradients = {"pick"} if "half" in target else set()
+    assert set(kernels) == every_kernel() - only_in_gradients
+    for name, code in kernels.items():
+        waste = {key: code[key] for key in (".f64", "call", "stack", "spills") if code[key]}
+        assert not waste, name
+    assert kernels[TILED[BINARY]]["popc.b32"] == 32  # A thread's whole tile, unrolled.
+    assert kernels[TILED[WIDE]]["ld.shared.v4"] == 4 * WIDE.depth  # 8 pixels and 8 weights each.
+    assert kernels[TILED[WIDE]]["registers"] <= 168  # Else three tiles no longer fit at once.
