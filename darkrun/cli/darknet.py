@@ -137,6 +137,8 @@ def _parse(words: list[str]) -> tuple[str, dict[str, str], dict[str, Any]]:
     roles = action.arguments.split()
     if not roles.index("CFG") < len(given) <= len(roles):
         raise click.UsageError(f"{name} takes {action.arguments}, but has {len(given)} arguments")
+    if roles[0] == "DATA" and given[0].lower().endswith(".cfg"):
+        raise click.UsageError(f"{name} takes the .data file first, and then the cfg")
     read = {*action.flags.split(), "-dont_show"}
     for flag in sorted(flags.keys() - read - {"-nogpu"}):
         warn(f"{flag} has no effect on {name}", _INSTEAD.get(flag, "leave it out"))

@@ -148,7 +148,8 @@ def classifier_predict(run: Run) -> None:
         start = time.perf_counter()
         found = classifier.classify(run.network, pixels, top)
         run.say(f"{graph.input_shape.w} {graph.input_shape.h}\n")
-        run.say(reports.predicted(path, time.perf_counter() - start) + reports.classes(found))
+        run.say(reports.predicted(path, time.perf_counter() - start))
+        run.say("".join(reports.classes(found, run.network)))
 
 
 def classifier_valid(run: Run) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from darkrun.errors import printable
 from darkrun.graph.graph import Graph
+from darkrun.network import Network
 from darkrun.vision.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.vision.placement import Sides
 from darkrun.vision.results import Classification
@@ -136,8 +137,14 @@ def mean_average_precision(r: DetectorAccuracy, points: int) -> Iterator[str]:
     yield _POINTS_ADVICE
 
 
-def classes(found: Classification) -> str:
-    return "".join(f"{printable(guess.class_name)}: {guess.confidence:f}\n" for guess in found)
+def classes(found: Classification, network: Network) -> Iterator[str]:
+    tree = getattr(network.graph.layers[network.graph.outputs[0]], "tree", None)
+    for guess in found:
+        line = f"{printable(guess.class_name)}: {guess.confidence:f}"
+        if tree:
+            parent = [*network.names, "Root"][tree.parents[guess.class_id]]
+            line = f"{guess.class_id}, {line}, parent: {printable(parent)} "
+        yield f"{line}\n"
 
 
 def running_accuracy(result: ClassifierAccuracy) -> Iterator[str]:

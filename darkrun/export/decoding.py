@@ -4,6 +4,7 @@ from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from darkrun.export.writer import FLOAT, INPUT, Writer
 from darkrun.formats.tree import Tree
@@ -33,7 +34,7 @@ def _width_and_height(out: Writer, x: str) -> str:
     return out.emit("Cast", sides, to=FLOAT)
 
 
-def _cell_corners(rows: int, columns: int) -> np.typing.NDArray[np.int64]:
+def _cell_corners(rows: int, columns: int) -> NDArray[np.int64]:
     return np.stack(np.meshgrid(range(columns), range(rows)), axis=-1)[None, :, :, None]
 
 
@@ -56,9 +57,9 @@ def _centres(out: Writer, offsets: str, y: str) -> str:
 def yolo(head: Yolo, out: Writer, y: str) -> Decoded:
     by_anchor = out.reshape(y, (head.count, head.entries, Side(0), Side(1)))
     cells = out.transpose(by_anchor, (2, 3, 0, 1))
-    x, y_, w, h = range(0, head.coords, head.coords // 4)
-    centres = _centres(out, out.gather(cells, [x, y_], _ENTRY), y)
-    raw = out.gather(cells, [w, h], _ENTRY)
+    box = np.arange(0, head.coords, head.coords // 4)  # A Gaussian head has its doubts between.
+    centres = _centres(out, out.gather(cells, box[:2], _ENTRY), y)
+    raw = out.gather(cells, box[2:], _ENTRY)
     growth = (
         out.emit("Mul", out.emit("Mul", raw, raw), 4) if head.new_coords else out.emit("Exp", raw)
     )
@@ -66,7 +67,7 @@ def yolo(head: Yolo, out: Writer, y: str) -> Decoded:
     objectness = out.slice(cells, head.coords, head.coords + 1, _ENTRY)
     scores = out.emit("Mul", out.slice(cells, head.coords + 1, head.entries, _ENTRY), objectness)
     if isinstance(head, GaussianYolo):
-        doubt = out.emit("ReduceMean", out.gather(cells, [1, 3, 5, 7], _ENTRY), axes=[_ENTRY])
+        doubt = out.emit("ReduceMean", out.gather(cells, box + 1, _ENTRY), axes=[_ENTRY])
         scores = out.emit("Mul", scores, out.emit("Sub", 1, doubt))
         if shift := {"left_top": 0.5, "right_bottom": -0.5}.get(head.yolo_point):
             centres = out.emit("Add", centres, out.emit("Mul", sizes, shift))

@@ -170,7 +170,8 @@ def activate(op: Activate, t: Translation, x: str) -> str:
     if not op.spare:
         return y
     spared = np.isin(np.arange(t.shapes[x].c), op.spare).reshape(1, -1, 1, 1)
-    return t.out.emit("Where", t.out.constant(spared, bool), x, y)
+    # Where would say this in one node, but OpenCV 4 reads no boolean constants.
+    return t.out.emit("Add", t.out.emit("Mul", x, spared), t.out.emit("Mul", y, ~spared))
 
 
 @translate.register

@@ -139,6 +139,15 @@ def test_classifier_predict(shared, recorded, tmp_path, monkeypatch):
     assert len(darknet("classifier predict -t 2", *files).stdout.splitlines()) == 4
 
 
+def test_a_class_tree_adds_numbers_and_parents(tiny):
+    case = conformance.case("softmax_tree")
+    Path("obj.names").write_text("\n".join(f"c{n}" for n in range(9)))
+    printed = darknet("classifier predict -t 9 obj.data", case.cfg, case.weights, "a.png").stdout
+    parents = case.load().graph.layers[-1].tree.parents
+    want = {(str(n), f"c{n}", "Root" if p < 0 else f"c{p}") for n, p in enumerate(parents)}
+    assert set(re.findall(r"(\d), (c\d): 0\.\d{6}, parent: (\w+) \n", printed)) == want
+
+
 def test_classifier_valid(shared, monkeypatch):
     monkeypatch.chdir(shared)
     stem = "models/mnist-xnor/mnist-xnor"
@@ -231,6 +240,7 @@ def test_without_a_display_it_warns_and_goes_on(tiny, monkeypatch):
         (f"detector test {TINY} a.png -thresh 25", 2, "-thresh: 25.0 is not in the range"),
         (f"detector test {TINY} a.png -out -dont_show", 2, "-out needs a value"),
         (f"detector test {TINY} a.png b.png", 2, "takes DATA CFG WEIGHTS PICTURE"),
+        ("detector test tiny.cfg tiny.weights a.png", 2, "the .data file first"),
         ("detector test obj.data", 2, "takes DATA CFG WEIGHTS PICTURE"),
         (f"detector test {TINY} a.png -hier 0.3 --strict", 1, "-hier has no effect"),
         (f"detector demo {TINY} clip.avi -out_filename a.jpg", 1, "no format of video"),

@@ -198,6 +198,7 @@ def test_indexes_suit_old_and_new_scripts():
     want = ["yolo_3", "yolo_8"]
     assert [names[i - 1] for i in ends] == [names[i[0] - 1] for i in ends] == want
     assert [names[i] for i in ends.flatten() - 1] == [names[i - 1] for [i] in ends] == want
+    assert [names[i[0]] for i in ends - 1] == want
     boxes = [[0, 0, 9, 9], [1, 0, 9, 9], [20, 20, 5, 5]]
     kept = dnn.NMSBoxes(boxes, [0.6, 0.9, 0.7], score_threshold=0.5, nms_threshold=0.4)
     assert [boxes[i] for i in kept] == [boxes[i[0]] for i in kept] == boxes[1:]
@@ -224,20 +225,29 @@ def test_perf_profile_and_preferences():
     assert_array_equal(net.forward(), want)
 
 
-def test_cuda_falls_back_to_the_cpu_as_in_opencv(monkeypatch):
+def test_without_a_gpu_cuda_falls_back_to_the_cpu_as_in_opencv(monkeypatch):
+    def refuse():
+        raise darkrun.BackendError("there is no GPU")
+
+    monkeypatch.setattr("darkrun.backends.cuda.require_device", refuse)
     net, _ = case_net("yolo")
-    want, compile_program = net.forward(), darkrun.backends.Backend.compile
+    want = net.forward()
+    with pytest.warns(darkrun.DarkrunWarning, match="no GPU, so darkrun runs on the CPU"):
+        net.setPreferableBackend(dnn.DNN_BACKEND_CUDA)
+    net.setPreferableTarget(dnn.DNN_TARGET_CUDA)  # Once is enough.
+    assert_array_equal(net.forward(), want)
 
-    def without_gpu(backend, *args):
-        if backend.name == "cuda":
-            raise darkrun.BackendError(f"no GPU for half={backend.half}")
-        return compile_program(backend, *args)
 
-    monkeypatch.setattr(darkrun.backends.Backend, "compile", without_gpu)
-    net.setPreferableBackend(dnn.DNN_BACKEND_CUDA)
-    net.setPreferableTarget(dnn.DNN_TARGET_CUDA_FP16)
-    with pytest.warns(darkrun.DarkrunWarning, match="half=True, so darkrun runs on the CPU"):
-        assert_array_equal(net.forward(), want)
+def test_cuda_targets_choose_the_backend_and_its_precision(monkeypatch):
+    monkeypatch.setattr("darkrun.backends.cuda.require_device", lambda: None)
+    net, _ = case_net("yolo")
+    for target, name, half in (
+        ("CUDA", "cuda", False),
+        ("CUDA_FP16", "cuda", True),
+        ("CPU", "cpu", False),
+    ):
+        net.setPreferableTarget(getattr(dnn, f"DNN_TARGET_{target}"))
+        assert (net._backend.name, net._backend.half) == (name, half)
 
 
 @pytest.mark.parametrize(

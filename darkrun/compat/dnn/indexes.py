@@ -34,8 +34,9 @@ class Indexes(np.ndarray[Any, np.dtype[np.int32]]):
         return (self[place] for place in range(len(self)))
 
     def __array_wrap__(self, array: NDArray[Any], *_: Any) -> Any:
+        """``indexes - 1`` is such an array too, but a sum or a comparison is not."""
         plain = np.asarray(array)
-        return plain if plain.ndim else plain[()]
+        return plain.view(Indexes) if plain.ndim and plain.dtype == np.int32 else plain[()]
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))

@@ -38,6 +38,7 @@ class Net:
         self._blob: Floats | None = None
         self._ticks = 0
         self._backend_is_cuda, self._target = False, "CPU"
+        self._may_have_gpu = True
         self._use(Backend())
 
     def __getattr__(self, name: str) -> Any:
@@ -134,8 +135,12 @@ class Net:
         return self._graph
 
     def _follow_preferences(self) -> None:
-        cuda = self._backend_is_cuda or self._target.startswith("CUDA")
-        wanted = Backend("cuda", half=self._target == "CUDA_FP16") if cuda else Backend()
+        cuda = self._may_have_gpu and (self._backend_is_cuda or self._target.startswith("CUDA"))
+        try:
+            wanted = Backend("cuda", half=self._target == "CUDA_FP16") if cuda else Backend()
+        except BackendError as error:  # OpenCV goes on without a GPU too.
+            warn(f"{error.cause}, so darkrun runs on the CPU", error.cure)
+            wanted, self._may_have_gpu = Backend(), False
         if wanted != self._backend:
             self._use(wanted)
 
@@ -159,14 +164,7 @@ class Net:
         if self._blob is None:
             raise ArgumentError("the net has no input", "call setInput(blob) before forward")
         start = opencv().getTickCount()
-        try:
-            outputs = self._run(self._blob, wanted, nms)
-        except BackendError as error:
-            if self._backend.name != "cuda":
-                raise
-            warn(f"{error.cause}, so darkrun runs on the CPU", error.cure)  # As OpenCV does.
-            self._use(Backend())
-            outputs = self._run(self._blob, wanted, nms)
+        outputs = self._run(self._blob, wanted, nms)
         self._ticks = opencv().getTickCount() - start
         return outputs
 

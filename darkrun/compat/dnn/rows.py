@@ -8,23 +8,18 @@ from darkrun.engine import Engine
 from darkrun.graph.keys import Keys
 from darkrun.graph.layers.heads import Region, Yolo
 from darkrun.vision import steps
+from darkrun.vision.heads import layouts
 from darkrun.weights.values import Floats
 
 
 def region_rows(engine: Engine, outputs: Sequence[Floats], nms: bool) -> dict[int, Floats]:
     """For each head, [batch, boxes, 5 + classes]. ``outputs`` are the heads', in order."""
     graph = engine.graph
-    pictures = [
-        steps.decode(graph, [y[n : n + 1] for y in outputs], -np.inf, engine.backend, every=True)
-        for n in range(len(outputs[0]))
-    ]
+    pictures = [_every_box(engine, [y[n : n + 1] for y in outputs]) for n in range(len(outputs[0]))]
     found, start = {}, 0
     for (index, head), output in zip(graph.heads.items(), outputs, strict=True):
         stop = start + head.grid[0] * head.grid[1] * head.count
-        # Darknet leaves out a box whose objectness is NaN, and scripts count on every row.
-        rows = np.stack(
-            [_all(p.rows, p.index, start, stop)[:, : 5 + head.classes] for p in pictures]
-        )
+        rows = np.stack([picture[start:stop, : 5 + head.classes] for picture in pictures])
         if isinstance(head, Region):  # Darknet reports its objectness as 1.
             rows[..., 4] = output[..., 4].reshape(len(rows), -1)
         keys = Keys(graph.sections[index + 1], graph.path)
@@ -37,10 +32,12 @@ def region_rows(engine: Engine, outputs: Sequence[Floats], nms: bool) -> dict[in
     return found
 
 
-def _all(rows: Floats, index: np.typing.NDArray[np.int32], start: int, stop: int) -> Floats:
-    first, last = np.searchsorted(index, [start, stop])
-    if last - first == stop - start:
-        return rows[first:last]
-    filled = np.zeros((stop - start, rows.shape[1]), np.float32)
-    filled[index[first:last] - start] = rows[first:last]
+def _every_box(engine: Engine, outputs: Sequence[Floats]) -> Floats:
+    """Darknet leaves out a box whose objectness is NaN, but scripts count on its row."""
+    rows, index = steps.decode(engine.graph, outputs, -np.inf, engine.backend, every=True)
+    count = sum(layout.boxes for layout in layouts(engine.graph))
+    if len(rows) == count:
+        return rows
+    filled = np.zeros((count, rows.shape[1]), np.float32)
+    filled[index] = rows
     return filled
