@@ -35,7 +35,9 @@ class NamedEngine(Engine):
 
 
 def names_of(class_ids: NDArray[np.int64], network: NamedEngine) -> NDArray[np.str_]:
-    return np.array([network._name(class_id) for class_id in class_ids.tolist()], np.str_)
+    ids = class_ids.tolist()
+    names = {class_id: network._name(class_id) for class_id in set(ids)}
+    return np.array(list(map(names.get, ids)), np.str_)
 
 
 def chosen_classes(classes: Classes, names: Sequence[str]) -> NDArray[np.bool_]:

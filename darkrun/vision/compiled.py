@@ -19,6 +19,7 @@ from darkrun.vision.placement import MARGIN, Placement
 from darkrun.weights.values import Floats
 
 _TASK_ROWS = 32  # Each task repeats a line of the one before; longer ones share out less evenly.
+_MOST_THREADS = 4  # Waking more takes longer than their share of the work.
 _LINE = 16  # Floats in a cache line.
 
 
@@ -36,6 +37,7 @@ def _aligned(*shape: int) -> Floats:
 def fit(pixels: Pixels, placement: Placement, threads: int) -> Floats:
     if pixels.shape[2] > 1 and pixels.strides[2] == 0:  # Grey, repeated.
         return fit(pixels[..., :1], placement, threads).repeat(pixels.shape[2], axis=1)
+    threads = min(threads, _MOST_THREADS)
     out = _aligned(pixels.shape[2], *placement.input[::-1])
     if placement.inner != placement.input:
         rows, columns = placement.window

@@ -64,8 +64,13 @@ def class_in_path(picture: str, names: Sequence[str]) -> int:
 
 def read_dataset(data: Data, encoding: str | None = None) -> Dataset:
     """``data`` is a ``.data`` file, or what ``detect_many`` takes of folders, lists and globs."""
-    if not (isinstance(data, str | os.PathLike) and is_data_file(data)):
-        return Dataset(_pictures(data, encoding), encoding)
+    if isinstance(data, str | os.PathLike) and is_data_file(data):
+        return read_data_dataset(data, encoding)
+    return Dataset(_pictures(data, encoding), encoding)
+
+
+def read_data_dataset(data: PathLike, encoding: str | None = None) -> Dataset:
+    """The test set of a ``.data`` file, whatever its suffix."""
     options = read_data(data, encoding)
     valid = options.file("valid")
     pictures = read_list(valid, encoding)

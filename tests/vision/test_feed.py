@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import darkrun
+from darkrun.vision import video
 from darkrun.vision.pictures import read_pixels
 from tests.models import SCENE, assert_same_detections, small_detector
 
@@ -44,6 +45,20 @@ def test_a_video_gives_each_frame_in_rgb(tmp_path):
     assert [(one.source, one.frame) for one in found] == [(path, 0), (path, 1), (path, 2)]
     first = cv2.VideoCapture(path).read()[1]
     assert_same_detections(found[0], small_detector().detect(first, bgr=True))
+
+
+def test_a_camera_is_not_read_ahead(monkeypatch):
+    taken = []
+
+    def read_frames(*_):
+        for number in itertools.count():
+            taken.append(number)
+            yield number, PIXELS, 30.0, True
+
+    monkeypatch.setattr(video, "read_frames", read_frames)
+    results = small_detector().detect_many(0)
+    assert [next(results).frame, next(results).frame] == taken == [0, 1]
+    results.close()
 
 
 def test_a_generator_may_reuse_its_buffer():

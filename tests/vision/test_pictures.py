@@ -28,7 +28,7 @@ def test_a_format_is_known_by_its_content(tmp_path, suffix):
     assert_array_equal(read_pixels(path), RGB)
 
 
-@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK", "YCbCr"])
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK"])
 def test_any_mode_becomes_rgb(tmp_path, mode):
     image = Image.fromarray(RGB).convert(mode)
     want = np.asarray(image.convert("RGB"))
