@@ -20,7 +20,7 @@ from darkrun.formats.labels import label_path
 from darkrun.jobs.window import Window
 from darkrun.network import Network
 from darkrun.vision import classifier, evaluation, video
-from darkrun.vision.dataset import read_dataset
+from darkrun.vision.dataset import read_data_dataset
 from darkrun.vision.detector import Detector
 from darkrun.vision.heads import decodable_heads
 from darkrun.vision.pictures import Pixels, read_pixels, size_of
@@ -127,7 +127,7 @@ def detector_demo(run: Run) -> None:
 
 def detector_map(run: Run) -> None:
     decodable_heads(run.network.graph)
-    dataset = read_dataset(run.data, run.encoding)
+    dataset = read_data_dataset(run.data, run.encoding)
     run.say(reports.MAP_HEADING + reports.detection_layers(run.network.graph))
     with run.progress("scoring") as advance:
         result = evaluation.evaluate_detector(
@@ -153,7 +153,7 @@ def classifier_predict(run: Run) -> None:
 
 
 def classifier_valid(run: Run) -> None:
-    dataset = read_dataset(run.data, run.encoding)
+    dataset = read_data_dataset(run.data, run.encoding)
     with run.progress("scoring") as advance:
         result = evaluation.evaluate_classifier(
             run.network, dataset, top=run.top(), on_progress=advance

@@ -124,7 +124,9 @@ def test_detector_map(shared, recorded, monkeypatch):
 
 def test_map_flags(tiny):
     Path("a.txt").write_text("0 0.5 0.5 0.4 0.4\n")
-    result = darknet(f"detector map {TINY} -points 11 -iou_thresh 0.75 -thresh 0.4 -letter_box")
+    Path("obj.data").rename("obj.txt")
+    flags = "-points 11 -iou_thresh 0.75 -thresh 0.4 -letter_box"
+    result = darknet(f"detector map obj.txt tiny.cfg tiny.weights {flags}")
     assert " IoU threshold = 75 %, used 11 Recall-points \n" in result.stdout
     assert " for conf_thresh = 0.40, TP" in result.stdout
     assert "-letter_box has no effect on detector map" in result.stderr

@@ -25,6 +25,11 @@ def recorded_net(shared, name):
     return dnn.readNetFromDarknet(f"{stem}.cfg", f"{stem}.weights")
 
 
+def assert_same(got, want, tolerance):
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    assert_allclose(got, want, rtol=0, atol=tolerance)
+
+
 def case_net(name):
     case = conformance.case(name)
     net = dnn.readNetFromDarknet(case.cfg, case.weights)
@@ -57,7 +62,7 @@ def test_rows_are_opencvs(shared, name):
         got |= {f"batch{batch}_{end}": y for end, y in zip(ends, net.forward(ends), strict=True)}
         assert_array_equal(net.forward(), got[f"batch{batch}_{ends[-1]}"])
     for key, want in recorded.items():
-        assert_allclose(got[key], want, rtol=0, atol=TOLERANCE, strict=True)
+        assert_same(got[key], want, TOLERANCE)
 
 
 def test_detect_is_opencvs(shared):
@@ -84,7 +89,7 @@ def test_opencvs_own_cases(shared, name, tolerance):
     net = dnn.readNetFromDarknet(str(folder / f"{name}.cfg"))
     net.setInput(np.load(folder / f"{name}_in.npy"))
     want = np.load(folder / f"{name}_out.npy")
-    assert_allclose(net.forward(), want, rtol=0, atol=tolerance, strict=True)
+    assert_same(net.forward(), want, tolerance)
 
 
 def test_classify_is_opencvs(shared):
@@ -262,7 +267,7 @@ def test_cuda_targets_choose_the_backend_and_its_precision(monkeypatch):
         (lambda net: net.setPreferableTarget("cuda"), "DNN_TARGET_CUDA"),
         (lambda net: net.quantize(), "does not support quantize"),
         (lambda net: net.getLayer(1).blobs, "does not support blobs"),
-        (lambda net: dnn.readNetFromCaffe, "nor the installed OpenCV"),
+        (lambda net: dnn.readNetFromKeras, "nor the installed OpenCV"),
         (lambda net: dnn.readNet("a.weights"), "no cfg is given"),
         (lambda net: dnn.readNet("a.cfg", "a.weights"), "a.cfg"),
         (lambda net: dnn.DetectionModel(net).detect(np.zeros((8, 8, 3))), "size is not set"),
