@@ -11,11 +11,13 @@ import mmap
 import os
 import sys
 from contextlib import ExitStack, contextmanager
+from functools import partial, partialmethod
 from unittest.mock import patch
 
 import numpy as np
 
 from darkrun import ops
+from darkrun.backends.cpu import chains, plan
 from darkrun.backends.cpu.memory import allocate
 from darkrun.native import target
 from darkrun.native.tape import Tape
@@ -47,22 +49,57 @@ def guarded(values, side):
     return copy
 
 
+class Spread(int):
+    """The floats in a block of working memory, which knows where its buffers lie."""
+
+    places = ()
+
+
+def place_apart(buffers, side):
+    """As ``lifetimes.place``, but no memory is used twice, and each buffer has guards."""
+    offsets, end = {}, GUARD // 4
+    for key, lifetime in buffers.items():
+        slack = -lifetime.size % (mmap.PAGESIZE // 4)
+        offsets[key] = end + (slack if side == "end" else 0)
+        end += lifetime.size + slack + GUARD // 4
+    size = Spread(end)
+    size.places = [(offsets[key], lifetime.size) for key, lifetime in buffers.items()]
+    return offsets, size
+
+
+def working_memory(size, side):
+    """It starts as NaN, which spreads to the result if it is read before it is written."""
+    if not isinstance(size, Spread):
+        return guarded(np.full(size, np.nan, np.float32), side)
+    block = np.frombuffer(mmap.mmap(-1, 4 * size), np.float32)
+    forbid(block.ctypes.data)
+    for offset, count in size.places:
+        block[offset : offset + count] = np.nan
+        end = block.ctypes.data + 4 * (offset + count)
+        forbid(end + -end % mmap.PAGESIZE)
+    return block
+
+
+def run_steps_apart(made, *inputs, side):
+    """Each step of a plan on one thread, however it was cut, with scratch memory of its own."""
+    results = [np.full((len(inputs[0]), *shape), np.nan, np.float32) for shape in made.shapes]
+    for arrays in zip(*inputs, *results, strict=True):
+        buffers = [working_memory(made.arena, side), *(guarded(array, side) for array in arrays)]
+        for step in made.steps:
+            Tape([step.tasks()], made.target).run(1, buffers, [working_memory(step.scratch, side)])
+        for index in range(len(inputs), len(arrays)):
+            arrays[index][...] = buffers[1 + index]
+    return results
+
+
 @contextmanager
 def guarding(side):
-    """Guard what darkrun allocates for its kernels, and what a tape is run on."""
-    run = Tape.run
-
-    def run_guarded(tape, threads, buffers=(), scratch=(), *rest):
-        copies = [guarded(buffer, side) for buffer in buffers]
-        # Working memory starts as NaN, which spreads to the result if it is read before written.
-        for working in (*copies[:1], *scratch):
-            working.fill(np.nan)
-        run(tape, threads, copies, scratch, *rest)
-        for buffer, copy in zip(buffers, copies, strict=True):
-            buffer[...] = copy
-
+    """Guard what darkrun allocates for its kernels, and each tensor and strip of a plan."""
     with ExitStack() as patches:
-        patches.enter_context(patch.object(Tape, "run", run_guarded))
+        run = partialmethod(run_steps_apart, side=side)
+        patches.enter_context(patch.object(plan.Plan, "__call__", run))
+        for module in (plan, chains):
+            patches.enter_context(patch.object(module, "place", partial(place_apart, side=side)))
         for name, module in list(sys.modules.items()):
             for maker in (allocate, zeros):
                 if name.startswith("darkrun.") and vars(module).get(maker.__name__) is maker:

@@ -27,7 +27,7 @@ FLOW = """
     companions
     network
     __init__
-    jobs export
+    jobs export timing
     compat
     cli
     __main__

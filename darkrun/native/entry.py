@@ -82,14 +82,14 @@ def _unpacker(arguments: type) -> Any:
     return intrinsic(lambda _, words, bases: (record(words, bases), emit))
 
 
-@type_callable(operator.add)
+@type_callable(operator.add)  # type: ignore[untyped-decorator]
 def _type_pointer_sum(context: Any) -> Any:
     return lambda a, b: (
         a if isinstance(a, types.CPointer) and isinstance(b, types.Integer) else None
     )
 
 
-@lower_builtin(operator.add, types.CPointer, types.Integer)
+@lower_builtin(operator.add, types.CPointer, types.Integer)  # type: ignore[untyped-decorator]
 def _pointer_sum(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     offset = context.cast(builder, values[1], signature.args[1], types.int64)
     return builder.gep(values[0], [offset])

@@ -5,6 +5,7 @@ Numba's import time, its memory and its global settings.
 """
 
 import base64
+import functools
 import json
 import logging
 import os
@@ -57,7 +58,7 @@ def require(units: Iterable[str], target: Target) -> None:
         absent = [unit for unit in dict.fromkeys(units) if (unit, target.name) not in _engines]
         code = {unit: cache.read(cache.entry(unit, target)) for unit in absent}
         if missing := [unit for unit in absent if code[unit] is None]:
-            log.warning("darkrun: compiling kernels for this CPU, which happens once ...")
+            _announce()
             fresh = compile_units(missing, target)
             if not all(cache.write(cache.entry(unit, target), fresh[unit]) for unit in fresh):
                 log.warning(
@@ -68,6 +69,11 @@ def require(units: Iterable[str], target: Target) -> None:
             code |= fresh
         for unit in absent:
             _engines[unit, target.name] = _link(code[unit] or b"")
+
+
+@functools.cache  # Once, although kernels are compiled in several batches as they are needed.
+def _announce() -> None:
+    log.warning("darkrun: compiling kernels for this CPU, which happens once ...")
 
 
 def _link(code: bytes) -> binding.ExecutionEngine:
@@ -86,7 +92,7 @@ def compile_units(units: Sequence[str], target: Target) -> dict[str, bytes]:
     environment = {key: value for key, value in os.environ.items() if not key.startswith("NUMBA_")}
     environment["NUMBA_OPT"] = "0"  # The compiler optimises once, for the target, afterwards.
     path = [os.path.abspath(folder) for folder in sys.path]
-    code = {}
+    code: dict[str, str] = {}
     with ExitStack() as stack:
         children = []
         for share in (units[first::count] for first in range(count)):

@@ -30,7 +30,7 @@ class BlockType(types.Type):  # type: ignore[misc]
         super().__init__(f"Block{rows}x{columns}")
 
 
-@register_model(BlockType)  # type: ignore[untyped-decorator]
+@register_model(BlockType)
 class _BlockModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: BlockType) -> None:
         super().__init__(manager, kind, ir.ArrayType(ir.ArrayType(FLOATS, kind.columns), kind.rows))

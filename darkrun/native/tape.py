@@ -60,7 +60,8 @@ class Tape:
             np.array(firsts, np.int64),
         )
         self._start = (*map(address_of, self._arrays), len(firsts) - 1)
-        self._widest = int(np.diff(firsts).max(initial=1))
+        self.task_counts: list[int] = np.diff(firsts).tolist()
+        self._widest = max([1, *self.task_counts])
         self._target = target
 
     def run(
@@ -85,7 +86,7 @@ class Tape:
 
         def join(me: int, _held: object, procedure: int = 0) -> None:
             own = me, first_bases + 8 * slots * me, team.GIVE_WAY, procedure
-            call(Run(*shared, *own), self._target)  # type: ignore[arg-type]
+            call(Run._make((*shared, *own)), self._target)
 
         team.offer(partial(join, me, memory) for me in range(1, threads))
         if on_step is None:

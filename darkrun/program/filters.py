@@ -38,6 +38,11 @@ class Filters:
     def __len__(self) -> int:
         return len(self.raw)
 
+    @property
+    def terms(self) -> int:
+        """The weights of one filter."""
+        return self.raw.size // len(self.raw)
+
     def folded(self) -> Floats:
         with np.errstate(over="ignore"):
             return (self.raw * self.scale[:, None, None, None]).astype(np.float32)

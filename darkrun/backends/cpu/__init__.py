@@ -1,6 +1,6 @@
 """The tuned backend.
 
-``selection`` turns ops into stages, ``chains`` fuses stages into steps and cuts those into tasks,
+``selection`` turns ops into stages, ``fusion`` chains stages into steps and cuts those into tasks,
 and ``plan`` gives every tensor its memory and packs the tasks' kernel calls into one tape.
 """
 

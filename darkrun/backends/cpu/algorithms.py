@@ -1,5 +1,6 @@
 """Choosing between direct convolution and Winograd's schemes, from shapes and the CPU alone."""
 
+import heapq
 from typing import NamedTuple
 
 from darkrun.backends.cpu import costs
@@ -13,8 +14,6 @@ from darkrun.program.program import Program, Tensor
 # Transformed weights are up to nine times larger. They may take this many bytes, or this multiple
 # of the weights file, whichever is more.
 FREE_BYTES, GROWTH = 256 << 20, 2.3
-
-_PRICES = (0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 3, 1e9)  # Cycles that a byte must save.
 
 
 class _Option(NamedTuple):
@@ -34,11 +33,31 @@ def choose_schemes(program: Program, target: Target) -> dict[Tensor, Scheme]:
         if isinstance(node.op, Conv)
     }
     budget = max(FREE_BYTES, GROWTH * sum(direct.size for direct, *_ in options.values()))
-    for price in _PRICES:
-        chosen = {t: min(o, key=lambda x: x.cycles + price * x.size) for t, o in options.items()}
-        if sum(option.size for option in chosen.values()) <= budget:
-            break
+    chosen = _within(budget, options)
     return {tensor: option.scheme for tensor, option in chosen.items() if option.scheme}
+
+
+def _within(budget: float, options: dict[Tensor, list[_Option]]) -> dict[Tensor, _Option]:
+    """Start from the fastest of each, and give up the speed that costs the most bytes first."""
+    chosen = {tensor: min(each, key=lambda o: o.cycles) for tensor, each in options.items()}
+    retreats: list[tuple[float, Tensor, _Option]] = []
+
+    def offer_retreat(tensor: Tensor) -> None:
+        now = chosen[tensor]
+        smaller = [option for option in options[tensor] if option.size < now.size]
+        prices = {o: (o.cycles - now.cycles) / (now.size - o.size) for o in smaller}
+        if prices:
+            option = min(prices, key=prices.__getitem__)
+            heapq.heappush(retreats, (prices[option], tensor, option))
+
+    for tensor in options:
+        offer_retreat(tensor)
+    total = sum(option.size for option in chosen.values())
+    while total > budget:
+        _, tensor, option = heapq.heappop(retreats)
+        total, chosen[tensor] = total + option.size - chosen[tensor].size, option
+        offer_retreat(tensor)
+    return chosen
 
 
 def _options(op: Conv, shape: Shape, schemes: list[Scheme], target: Target) -> list[_Option]:

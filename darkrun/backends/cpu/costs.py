@@ -13,7 +13,6 @@ CALL = 60  # To start a kernel.
 TASK = 300  # To claim a task.
 STEP = 3000  # For all threads to meet.
 STRAGGLE = 0.05  # The share of a task by which threads finish apart.
-STRIP = 1 / 256  # For each byte written to a strip or read from it.
 TRANSFORM = 2.5  # For each vector of each of Winograd's points.
 
 
@@ -40,3 +39,7 @@ def pieces(length: int, step: int, count: int) -> list[range]:
     units = -(-length // step)
     cuts = [min(units * i // count * step, length) for i in range(count + 1)]
     return [range(cuts[i], cuts[i + 1]) for i in range(count)]
+
+
+def largest_piece(length: int, step: int, count: int) -> int:
+    return min(-(-length // (step * count)) * step, length)

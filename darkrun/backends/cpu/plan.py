@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from darkrun.backends.cpu import memory
-from darkrun.backends.cpu.chains import form_steps
+from darkrun.backends.cpu.fusion import form_steps
 from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.memory import Value, whole_lines
 from darkrun.backends.cpu.packing import Packer
@@ -31,15 +31,15 @@ class Plan:
     def __init__(
         self, program: Program, results: Sequence[Tensor], target: Target, threads: int
     ) -> None:
-        self.threads = threads
-        self.steps = form_steps(Selection(program, results, target).stages, threads)
-        self._shapes = [program[tensor].shape for tensor in results]
-        self._arena = _place_values(self.steps)
+        self.target, self.threads = target, threads
+        self.steps = form_steps(Selection(program, results, target, threads).stages, threads)
+        self.shapes = [program[tensor].shape for tensor in results]
+        self.arena = _place_values(self.steps)
         self._scratch = max((step.scratch for step in self.steps), default=0)
         stages = list(dict.fromkeys(stage for step in self.steps for stage in step.stages))
         self.weight_bytes = 4 * sum(stage.weight_floats for stage in stages)
-        self.working_bytes = 4 * (self._arena + threads * self._scratch)
-        results_bytes = 4 * sum(shape.size for shape in self._shapes)
+        self.working_bytes = 4 * (self.arena + threads * self._scratch)
+        results_bytes = 4 * sum(shape.size for shape in self.shapes)
         MEMORY.check(self.weight_bytes + self.working_bytes + results_bytes, "the network needs")
 
         library.require([UNITS[arguments] for arguments in _COMMON], target)
@@ -53,11 +53,11 @@ class Plan:
         self._idle: list[tuple[Floats, list[Floats]]] = []
 
     def __call__(self, *inputs: Floats, on_step: Callable[[], None] | None = None) -> list[Floats]:
-        outputs = [np.empty((len(inputs[0]), *shape), np.float32) for shape in self._shapes]
+        outputs = [np.empty((len(inputs[0]), *shape), np.float32) for shape in self.shapes]
         try:
             arena, scratch = self._idle.pop()
         except IndexError:
-            arena = memory.allocate(self._arena)
+            arena = memory.allocate(self.arena)
             scratch = [memory.allocate(self._scratch) for _ in range(self.threads)]
         for arrays in zip(*inputs, *outputs, strict=True):
             self.tape.run(self.threads, (arena, *arrays), scratch, on_step)

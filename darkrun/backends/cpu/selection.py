@@ -36,8 +36,10 @@ class _Ending:
 class Selection:
     """``stages`` compute ``results`` into the caller's arrays."""
 
-    def __init__(self, program: Program, results: Sequence[Tensor], target: Target) -> None:
-        self.program, self.target = program, target
+    def __init__(
+        self, program: Program, results: Sequence[Tensor], target: Target, threads: int
+    ) -> None:
+        self.program, self.target, self.threads = program, target, threads
         self.stages: list[Stage] = []
         self._schemes = choose_schemes(program, target)
         self._values: dict[Tensor, Value] = {}
@@ -108,9 +110,10 @@ class Selection:
         stem = self._is_stem(tensor)
 
         def follower() -> ops.Op | None:
-            reader, *others = self._readers[ending.last] or [None]
-            free = reader is not None and not others and reader not in self._absorbed
-            return self.program[reader].op if free and ending.last not in self._outputs else None
+            readers = self._readers[ending.last]
+            if len(readers) != 1 or readers[0] in self._absorbed or ending.last in self._outputs:
+                return None
+            return self.program[readers[0]].op
 
         def absorb() -> None:
             (ending.last,) = self._readers[ending.last]
@@ -152,7 +155,7 @@ class Selection:
         x = self._value(source)
         if scheme := self._schemes.get(tensor):
             more = {"scheme": scheme, "function": ending.function, "pooled": ending.pooled}
-            return self._add(Winograd, x, last.shape, **own, **more)
+            return self._add(Winograd, x, last.shape, **own, **more, threads=self.threads)
         if op.depthwise:
             return self._add(direct.Depthwise, x, last.shape, **own)
         return self._add(direct.Direct, x, last.shape, **own, groups=op.groups)

@@ -27,7 +27,7 @@ from darkrun.program.primitives import (
 )
 
 Values = NDArray[Any]
-LOWEST = np.finfo(np.float32).min
+LOWEST = float(np.finfo(np.float32).min)
 
 
 @singledispatch

@@ -71,7 +71,7 @@ def tile_of(rows: int, vectors: int) -> Callable[[BinaryMatmul, int, int], None]
                             full(0, rows, vectors),
                             BURST,
                         )
-        sums = fma(totals + lane_totals(counts), -2, m.count)
+        sums = fma(totals + lane_totals(counts), -2, m.terms)
         y = fma(sums, load_block(m.alpha, 0, 1, vectors), load_block(m.bias, 0, 1, vectors))
         store_block(
             m.out + (line * m.out_line + pixel * m.out_pixel), m.out_pixel, maximum(y * m.slope, y)

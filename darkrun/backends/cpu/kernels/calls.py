@@ -48,7 +48,7 @@ FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
 
 @defined_in("binary")
 class BinaryMatmul(NamedTuple):
-    """``out = rectify(α·(count − 2·mismatches) + bias)``, over words of 32 signs."""
+    """``out = rectify(α·(terms − 2·mismatches) + bias)``, over words of 32 signs."""
 
     x: FloatPtr
     x_pixel: int
@@ -64,7 +64,7 @@ class BinaryMatmul(NamedTuple):
     tap_row_stride: int
     tap_columns: int
     tap_column_stride: int
-    count: int
+    terms: int
     alpha: FloatPtr
     bias: FloatPtr
     slope: float
@@ -282,7 +282,7 @@ OVERWRITE, ACCUMULATE, PICK = range(3)
 
 @defined_in("movement")
 class Copy(NamedTuple):
-    """Copies exactly ``count`` floats a pixel, then writes ``zeros`` zeros after them."""
+    """Copies exactly ``length`` floats a pixel, then writes ``zeros`` zeros after them."""
 
     x: FloatPtr
     x_pixel: int
@@ -292,7 +292,7 @@ class Copy(NamedTuple):
     out_line: int
     pixels: int
     lines: int
-    count: int
+    length: int
     zeros: int = 0
 
 
@@ -338,7 +338,7 @@ class Gather(NamedTuple):
     out_line: int
     pixels: int
     lines: int
-    count: int
+    length: int
     offsets: IntPtr
 
 

@@ -22,20 +22,20 @@ def copy(c: Copy) -> None:
     for line in range(c.lines):
         x, out = c.x + line * c.x_line, c.out + line * c.out_line
         for _ in range(c.pixels):
-            if c.count >= LANES:
-                for start in range(0, c.count - LANES, LANES):
+            if c.length >= LANES:
+                for start in range(0, c.length - LANES, LANES):
                     store(out + start, load(x + start))
-                store(out + (c.count - LANES), load(x + (c.count - LANES)))
+                store(out + (c.length - LANES), load(x + (c.length - LANES)))
             else:
-                for i in range(c.count):
+                for i in range(c.length):
                     out[i] = x[i]
             if c.zeros >= LANES:
                 for start in range(0, c.zeros, LANES):
-                    store(out + (c.count + min(start, c.zeros - LANES)), 0)
+                    store(out + (c.length + min(start, c.zeros - LANES)), 0)
             else:
                 for i in range(LANES):
                     if i < c.zeros:  # A plain loop would become a call of memset.
-                        out[c.count + i] = 0
+                        out[c.length + i] = 0
             x, out = x + c.x_pixel, out + c.out_pixel
 
 

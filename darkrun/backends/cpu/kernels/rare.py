@@ -14,9 +14,9 @@ def gather(g: Gather) -> None:
     for line in range(g.lines):
         for pixel in range(g.pixels):
             out = g.out + (line * g.out_line + pixel * g.out_pixel)
-            for i in range(g.count):
+            for i in range(g.length):
                 out[i] = g.x[offsets[i]]
-            offsets = offsets + g.count
+            offsets = offsets + g.length
 
 
 @kernel

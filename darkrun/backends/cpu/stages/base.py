@@ -11,6 +11,8 @@ from darkrun.native.abi import Call, FloatPtr
 from darkrun.native.tape import Task
 from darkrun.native.target import Target
 
+SAME_PIXEL = Window()
+
 Planes = tuple[FloatPtr, int, int, FloatPtr, int, int, int, int]  # How most kernels' calls begin.
 
 
@@ -39,7 +41,7 @@ class Stage:
     source: Value
     output: Value
     other: Value | None = None  # A second input.
-    window: Window | None = Window()  # None if it may read any row of the source.
+    window: Window | None = SAME_PIXEL  # None if it may read any row of the source.
 
     @property
     def label(self) -> str:

@@ -31,8 +31,8 @@ class Signs(Stage):
 
     def calls(self, box: Box) -> Iterator[Call]:
         first = box.channels.start
-        x, x_pixel, x_line, out, *rest = self.planes(box, first, first // WORD)
-        yield Call(PackSigns(x, x_pixel, x_line, IntPtr(out), *rest, len(box.channels)))
+        planes = self.planes(box, first, first // WORD)
+        yield Call(PackSigns(*planes[:3], IntPtr(planes[3]), *planes[4:], len(box.channels)))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -73,9 +73,12 @@ class Xnor(Filtering):
         for panel in self.panels(box.channels):
             arguments = BinaryMatmul(
                 *self.planes(box, 0, panel.start),
-                *(self.weights_at(panel), self.source.shape.c),
+                self.weights_at(panel),
+                self.source.shape.c,
                 *self.taps(box.x),
-                self.filters.raw[0].size,
-                *(FloatPtr.to(self.packed.scale) + panel.start, self.bias_at(panel), self.slope),
+                self.filters.terms,
+                FloatPtr.to(self.packed.scale) + panel.start,
+                self.bias_at(panel),
+                self.slope,
             )
             yield Call(arguments, self.vectors(panel))

@@ -37,15 +37,15 @@ class Filtering(Stage):
 
     @property
     def weight_floats(self) -> int:
-        return self.target.padded(self.channels) * self.filters.raw[0].size
+        return self.target.padded(self.channels) * self.filters.terms
 
     @property
     def multiplies(self) -> int:
-        return self.output.shape.size * self.filters.raw[0].size
+        return self.output.shape.size * self.filters.terms
 
     @property
     def cycles(self) -> float:
-        each = self.filters.raw[0].size * self.target.lanes / self.target.rate
+        each = self.filters.terms * self.target.lanes / self.target.rate
         return (each + self.effort) * self.output_vectors
 
     def panels(self, channels: range) -> list[range]:
@@ -120,9 +120,8 @@ class Direct(Filtering):
             (inputs, offset), width = self._reaches[panel.start], self.target.padded(len(panel))
             task, strides = [], (width, width * len(inputs))
             for index, group in enumerate(range(panel.start // count, -(-panel.stop // count))):
-                some = range(
-                    max(group * count, panel.start), min(group * count + count, panel.stop)
-                )
+                own = range(group * count, group * count + count)
+                some = range(max(own.start, panel.start), min(own.stop, panel.stop))
                 place = offset + index * depth * width + some.start - panel.start
                 out = FloatPtr.to(packed.weights) + place
                 task.append(fold_into(out, strides, self.filters, packed, some))
@@ -130,20 +129,27 @@ class Direct(Filtering):
         return packed
 
     def calls(self, box: Box) -> Iterator[Call]:
-        weights, (rows, row_stride, *columns) = FloatPtr.to(self.packed.weights), self.taps(box.x)
+        weights = FloatPtr.to(self.packed.weights)
+        rows, row_stride, columns, column_stride = self.taps(box.x)
         addend = self.other.view if self.other else View(NULL, 0, 0)
         for panel in self.panels(box.channels):
             (inputs, offset), vectors = self._reaches[panel.start], self.vectors(panel)
-            row_floats = columns[0] * len(inputs) * vectors * self.target.lanes
-            x, *planes = self.planes(box, inputs.start, panel.start)
+            row_floats = columns * len(inputs) * vectors * self.target.lanes
+            planes = self.planes(box, inputs.start, panel.start)
             # A panel too large for the cache is summed one row of the window at a time.
             at_once = 1 if 4 * rows * row_floats > costs.CACHE // 2 else rows
             for row in range(0, rows, at_once):
                 last = row + at_once == rows
                 arguments = calls.Matmul(
-                    *(x + row * row_stride, *planes),
-                    *(weights + (offset + row * row_floats), len(inputs), 0),
-                    *(at_once, row_stride, *columns),
+                    planes[0] + row * row_stride,
+                    *planes[1:],
+                    weights + (offset + row * row_floats),
+                    len(inputs),
+                    0,
+                    at_once,
+                    row_stride,
+                    columns,
+                    column_stride,
                     calls.FROM_OUT if row else calls.FROM_BIAS,
                     self.bias_at(panel),
                     self.slope if last else 1,
@@ -168,15 +174,11 @@ class Depthwise(Filtering):
 
     def pack(self, packer: Packer) -> Packed:
         packed, lanes = self.empty(), self.target.lanes
-        packed.weights.reshape(-1, 1 + self.window.taps, lanes)[:, 0] = packed.bias.reshape(
-            -1, lanes
-        )
-        packer.later(
-            fold_into(
-                self.weights_at(panel, packed) + lanes, (0, lanes), self.filters, packed, panel
-            )
-            for panel in self.panels(range(self.channels))
-        )
+        vectors = packed.weights.reshape(-1, 1 + self.window.taps, lanes)
+        vectors[:, 0] = packed.bias.reshape(-1, lanes)
+        for panel in self.panels(range(self.channels)):
+            out = self.weights_at(panel, packed) + lanes
+            packer.later([fold_into(out, (0, lanes), self.filters, packed, panel)])
         return packed
 
     def calls(self, box: Box) -> Iterator[Call]:
@@ -227,10 +229,16 @@ class Stem(Filtering):
             yield Call(calls.Copy(*x, out, line, plane, len(held), planes, width))
         for panel in self.panels(box.channels):
             arguments = calls.Stem(
-                *(box.room, line, plane, planes),
+                box.room,
+                line,
+                plane,
+                planes,
                 *box.out.rows_from(box.rows.start, panel.start),
-                *(self.output.shape.w, len(box.rows)),
-                *(self.weights_at(panel), self.bias_at(panel), self.slope),
+                self.output.shape.w,
+                len(box.rows),
+                self.weights_at(panel),
+                self.bias_at(panel),
+                self.slope,
             )
             stride = self.window.stride[0]
             yield Call(arguments, calls.stem_variant(stride, self.vectors(panel), self.pooled))

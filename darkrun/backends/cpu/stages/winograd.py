@@ -40,6 +40,7 @@ class Winograd(Filtering):
     tiled = True
 
     scheme: Scheme
+    threads: int
     function: str = "rectify"
 
     @property
@@ -62,6 +63,14 @@ class Winograd(Filtering):
     @property
     def tile_stride(self) -> int:
         return staggered(self.target.padded(self.source.shape.c))
+
+    @property
+    def channel_step(self) -> int:
+        """Narrow panels run slower, but give a small map enough tasks for many threads."""
+        width, runs = super().channel_step, -(-self.tiles // 4)
+        while width > self.target.lanes and runs * -(-self.channels // width) < self.threads * 0.7:
+            width //= 2
+        return width
 
     @property
     def panel_width(self) -> int:
@@ -167,8 +176,14 @@ class Winograd(Filtering):
         held = clipped(wanted, height)
         arguments = TransformInput(
             *x.rows_from(held.start),
-            *(len(held), width, held.start - wanted.start, self.window.before[1]),
-            *(self.across, first, len(tiles), self.vectors(range(channels))),
+            len(held),
+            width,
+            held.start - wanted.start,
+            self.window.before[1],
+            self.across,
+            first,
+            len(tiles),
+            self.vectors(range(channels)),
             *out.rows_from(0),
         )
         return Call(arguments, self.scheme.variant)
@@ -186,14 +201,21 @@ class Winograd(Filtering):
         products = room, width, _point_stride(len(tiles), width)
         size = len(tiles), self.scheme.points
         weights = self.weights_at(panel), depth, depth * width
-        yield Call(Matmul(*transforms.rows_from(0), *products, *size, *weights), vectors)
+        x = transforms.rows_from(0)
+        yield Call(Matmul(*x, *products, *size, *weights), vectors)
         addend = self.other.view if self.other else View(NULL, 0, 0)
         arguments = TransformOutput(
             *products,
-            *(self.across, first, len(tiles), vectors),
+            self.across,
+            first,
+            len(tiles),
+            vectors,
             *out.rows_from(rows.start // self.zoom, panel.start),
-            *(self.unpooled.h - rows.start, self.unpooled.w),
-            *(self.bias_at(panel), FUNCTIONS.index(self.function), self.slope),
+            self.unpooled.h - rows.start,
+            self.unpooled.w,
+            self.bias_at(panel),
+            FUNCTIONS.index(self.function),
+            self.slope,
             *addend.rows_from(rows.start, panel.start),
             self.pooled,
         )
@@ -275,7 +297,7 @@ class _Panels(_AllTransforms):
             return costs.makespan(runs * panels, each / panels, self.threads)
 
         fewest = min(fewest, stage.tiles)
-        most = max(fewest, min(fewest + self.threads, stage.tiles // 4))
+        most = max(fewest, min(fewest + self.threads, -(-stage.tiles // 4)))
         return costs.pieces(stage.tiles, 1, min(range(fewest, most + 1), key=cost))
 
     @property

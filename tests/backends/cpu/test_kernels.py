@@ -1,0 +1,200 @@
+"""Each kernel against its plain twin, at every vector width, between guard pages."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from darkrun.backends import Backend
+from darkrun.backends.cpu import selection
+from darkrun.backends.cpu.kernels.schemes import SCHEMES
+from darkrun.graph.shape import Shape, Window
+from darkrun.native import library
+from darkrun.native.abi import UNITS
+from darkrun.native.target import TARGETS, runnable
+from darkrun.program import primitives as ops
+from darkrun.program.filters import Filters
+from darkrun.program.program import Program
+from tests.conformance import assert_close
+
+LEAKY, HALVE = ops.Activate("rectify", 0.1), ops.Pool("max", Window.square(2, (2, 2), 1))
+
+
+@pytest.fixture
+def check(target, guards, rng):
+    """Runs a row of ops on both backends. One that needs a second input gets a random one."""
+
+    def check(shape, *row, using, tolerance=1e-5):
+        p = Program()
+        y = p.emit(ops.Input(Shape(*shape)))
+        for op, *second in (item if isinstance(item, tuple) else (item,) for item in row):
+            y = p.emit(op, y, *(p.emit(ops.Input(Shape(*s) if s else p[y].shape)) for s in second))
+        inputs = [rng.standard_normal((1, *p[x].shape), np.float32) for x in p.inputs]
+        plan = Backend("cpu", threads=3).compile(p, [y])
+        assert any(using in stage.label for step in plan.steps for stage in step.stages)
+        assert_close(plan(*inputs)[0], Backend("reference").compile(p, [y])(*inputs)[0], tolerance)
+
+    return check
+
+
+def filters(count, depth, size):
+    rng = np.random.default_rng(count)
+    weights = rng.standard_normal((count, depth, size, size)) / size / depth**0.5
+    return Filters(
+        weights.astype(np.float32), rng.normal(size=count), rng.random(count, np.float32)
+    )
+
+
+def window(size, stride=1, padding=None, dilation=1):
+    padding = size // 2 * dilation if padding is None else padding
+    return Window.square(size, (stride, stride), 2 * padding, dilation)
+
+
+def force(monkeypatch, scheme):
+    def choose(program, target):
+        return {t: scheme for t, node in enumerate(program.nodes) if isinstance(node.op, ops.Conv)}
+
+    monkeypatch.setattr(selection, "choose_schemes", choose)
+
+
+def test_every_tile_height_and_panel_width(check, target):
+    for pixels in range(1, 19):
+        for vectors in range(1, target.panel + 2):
+            conv = ops.Conv(filters(vectors * target.lanes - pixels % 2, 5, 1), Window())
+            check((5, 1, pixels), conv, LEAKY, (ops.Combine("add"), None), using="direct")
+
+
+def test_direct_windows_and_groups(check, monkeypatch):
+    force(monkeypatch, None)
+    for each in (window(3), window(3, 2), window(5, 3, 0), window(3, dilation=2), window(1, 1, 3)):
+        for depth, count, groups in [(7, 19, 1), (3, 24, 4), (1, 18, 6), (20, 140, 2)]:
+            conv = ops.Conv(filters(count, depth, each.size[0]), each, groups)
+            check((depth * groups, 9, 7), conv, LEAKY, using="direct")
+
+
+def test_a_panel_larger_than_the_cache(check, monkeypatch):
+    force(monkeypatch, None)
+    conv = ops.Conv(filters(64, 1200, 3), window(3))
+    check((1200, 2, 3), conv, LEAKY, (ops.Combine("add"), None), using="direct")
+
+
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+def test_winograd(check, scheme, monkeypatch):
+    force(monkeypatch, scheme)
+    endings = [[], [LEAKY, HALVE], [ops.Activate("swish"), HALVE]]
+    endings += [[first, (ops.Combine("add"), None)] for first in (LEAKY, ops.Activate("mish"))]
+    for shape, count, padding in [
+        ((9, 1, 1), 5, 1),
+        ((16, 13, 11), 70, 1),
+        ((33, 12, 24), 16, 0),
+        ((8, 5, 6), 8, 9),
+        ((8, 151, 26), 20, 1),  # Tall enough to be fused with its neighbours.
+    ]:
+        conv = ops.Conv(filters(count, shape[0], 3), window(3, scheme.stride, padding))
+        for ending in endings:
+            check(shape, conv, *ending, using="winograd", tolerance=3e-5)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+def test_a_scheme_is_a_correlation(scheme, rng):
+    inputs, taps, outputs = scheme.matrices()
+    x, w = rng.normal(size=scheme.span), rng.normal(size=3)
+    assert_allclose(outputs @ ((taps @ w) * (inputs @ x)), np.correlate(x, w)[:: scheme.stride])
+
+
+def test_first_layer(check):
+    for shape, count in [((3, 8, 12), 16), ((1, 7, 13), 5), ((4, 20, 14), 37)]:
+        for each in (window(3), window(3, 2), window(3, 1, 0), window(3, 1, 4)):
+            for ending in ([], [LEAKY, HALVE]):
+                check(shape, ops.Conv(filters(count, shape[0], 3), each), *ending, using="first")
+
+
+def test_depthwise(check):
+    for channels, width in [(1, 1), (8, 4), (17, 5), (48, 9), (70, 23)]:
+        for each in (
+            window(3),
+            window(3, 2),
+            window(5),
+            window(5, 2),
+            window(1),
+            window(3, 1, 2, 2),
+        ):
+            conv = ops.Conv(filters(channels, 1, each.size[0]), each, channels)
+            check((channels, 6, width), conv, LEAKY, using="depthwise")
+
+
+def test_xnor(check):
+    for depth, count, width in [(1, 1, 1), (16, 32, 9), (33, 70, 13), (300, 17, 6)]:
+        for each in (window(3), window(1), window(3, 2), window(2, 1, 0, 2)):
+            conv = ops.BinaryConv(filters(count, depth, each.size[0]), each)
+            check((depth, 5, width + 2), conv, LEAKY, HALVE, using="xnor")
+
+
+def test_xnor_counts_past_a_byte(target):
+    """Where bits are counted by byte, a long run of mismatches must not overflow."""
+    p = Program()
+    conv = ops.BinaryConv(Filters.plain(np.ones((1, 4096, 1, 1))), Window())
+    y = p.emit(conv, p.emit(ops.Input(Shape(4096, 1, 9))))
+    (got,) = Backend().compile(p, [y])(-np.ones((1, 4096, 1, 9), np.float32))
+    assert got.ravel().tolist() == [-4096] * 9
+
+
+def test_pooling(check):
+    for size, stride, padding in [(2, 2, 1), (2, 1, 1), (3, 2, 2), (13, 1, 12), (5, 3, 0)]:
+        each, large = Window.square(size, (stride, stride), padding), (17, 7, 10)
+        small = each.over(Shape(*large))
+        check(large, ops.Pool("max", each), using="pool", tolerance=0)
+        check(large, ops.Pool("mean", each), using="pool")
+        check(large, (ops.Pick(each), large), using="unpool", tolerance=0)
+        for accumulate in (False, True):
+            check(small, (ops.Unpool(each, accumulate), large), using="unpool")
+    check((40, 9, 5), ops.Pool("mean", None), using="pool")
+
+
+def test_moving(check):
+    shape = (36, 6, 20)
+    for op, using in [
+        (ops.Upsample(3), "resample"),
+        (ops.Sample((4, 9), 2, (1, 3)), "resample"),
+        (ops.Spread((13, 41), 2, (1, 0)), "resample"),
+        (ops.reorg(36, 2, reverse=False, scrambled=True), "rearrange"),
+        (ops.Slice(3, 22), "copy"),
+        ((ops.Concat(), (5, 6, 20), (19, 6, 20)), "copy"),
+    ]:
+        check(shape, op, using=using, tolerance=0)
+
+
+def test_pointwise(check):
+    shape = (19, 3, 5)
+    for operation in ("add", "multiply", "divide", "maximum"):
+        for second in (shape, (19, 1, 1), (1, 3, 5)):
+            check(shape, (ops.Combine(operation), second), using=operation, tolerance=0)
+    check(shape, ops.Activate("logistic", spare=(2, 18)), using="logistic")
+    for kind in (ops.Softmax, ops.RunSum):
+        check(shape, kind(((1, 4), (6, 13))), using="softmax")
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        *map(ops.Activate, ["logistic", "tanh", "swish", "mish", "exp", "floor"]),
+        *(ops.Activate(name, 0.25, 6) for name in ("rectify", "clip", "step", "power")),
+    ],
+    ids=lambda op: op.function,
+)
+def test_functions_are_accurate_value_by_value(op, target):
+    sizes = np.geomspace(1e-6, 79 if op.function == "exp" else 1e9, 2000, dtype=np.float32)
+    x = np.concatenate([sizes, [0], sizes if op.function == "power" else -sizes], dtype=np.float32)
+    p = Program()
+    y = p.emit(op, p.emit(ops.Input(Shape(len(x), 1, 1))))
+    got, want = (Backend(b).compile(p, [y])(x.reshape(1, -1, 1, 1)) for b in ("cpu", "reference"))
+    assert_allclose(got[0], want[0], rtol=2e-6, atol=1e-24)
+
+
+@pytest.mark.parametrize(
+    "foreign", [t for t in TARGETS.values() if t not in runnable()], ids=lambda t: t.name
+)
+def test_kernels_compile_for_other_machines(foreign):
+    units = sorted({unit for unit in UNITS.values() if ".cpu." in unit or ".native." in unit})
+    code = library.compile_units(units, foreign)
+    for arguments, unit in UNITS.items():
+        assert unit not in units or f"darkrun_{arguments.__name__}_".encode() in code[unit]
