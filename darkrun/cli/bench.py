@@ -1,0 +1,82 @@
+"""``darkrun bench``."""
+
+import json
+from typing import Any
+
+import click
+
+from darkrun.cli import options
+from darkrun.cli.terminal import counted
+from darkrun.graph.graph import Size, read_cfg
+
+
+@click.command("bench")
+@options.model
+@options.weights
+@options.size
+@options.backend
+@options.threads
+@options.half
+@options.allow_partial
+@click.option("--layers", is_flag=True, help="Give each layer's time and algorithm too.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, 3600),
+    default=3,
+    metavar="S",
+    show_default=True,
+    help="How long to measure for.",
+)
+@options.as_json
+@options.strict
+def command(
+    model: str,
+    weights: str | None,
+    size: Size | None,
+    layers: bool,
+    seconds: float,
+    as_json: bool,
+    **loading: Any,
+) -> None:
+    """Time a model's forward pass on this machine.
+
+    Without weights it uses random ones, which take the same time.
+
+    \b
+    Examples:
+      darkrun bench yolov4-tiny --threads 4
+      darkrun bench model.cfg --size 608 --layers
+    """
+    from darkrun import companions, load, random_weights, timing
+
+    graph = read_cfg(model, size=size)
+    found = weights or companions.find_weights(graph)
+    network = load(graph, found or random_weights(graph), **loading)
+    report = timing.measure(network, seconds=seconds, layers=layers)
+    report["weights"] = str(found or "random")
+    click.echo(json.dumps(report) if as_json else "\n".join(_table(report) + _totals(report)))
+
+
+def _table(report: dict[str, Any]) -> list[str]:
+    if "layers" not in report:
+        return []
+    lines = [f"{'layers':>9} {'ms':>8} {'of limit':>9} {'tasks':>6}  algorithm"]
+    for row in report["layers"]:
+        first, last = row["indexes"][0], row["indexes"][-1]
+        which = f"{first}-{last}" if first != last else first
+        share = f"{row['share_of_peak']:.0%}" if row["share_of_peak"] else ""
+        lines.append(f"{which:>9} {row['ms']:8.3f} {share:>9} {row['tasks']:6}  {row['algorithm']}")
+    return [*lines, "", f"limit    {report['peak_gflops']:.0f} GFLOP/s of multiply-adds"]
+
+
+def _totals(report: dict[str, Any]) -> list[str]:
+    channels, height, width = report["input"]
+    threads = f" with {counted(report['threads'], 'thread')}" * (report["backend"] == "cpu")
+    weights = ", on random weights" * (report["weights"] == "random")
+    return [
+        f"input    {width}x{height}x{channels} on {report['backend']}{threads}{weights}",
+        "latency  {best_ms:.2f} ms at best, {median_ms:.2f} median, {p95_ms:.2f} at the 95th "
+        "percentile, over {runs} runs".format(**report),
+        f"rate     {report['fps']:.1f} frames a second",
+        f"memory   {report['peak_memory_bytes'] / 1e6:.0f} MB at the process's peak",
+    ]
