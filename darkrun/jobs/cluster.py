@@ -1,7 +1,9 @@
 """Doing a job's tasks on a Dask cluster. Files are read and written here, so none is shared."""
 
+import asyncio
 import logging
 from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -100,9 +102,21 @@ def _connected(address: str) -> Iterator[Any]:
                 silence_logs=logging.CRITICAL,
             )
             address = stack.enter_context(cluster).scheduler_address
+        else:
+            with ThreadPoolExecutor(
+                1
+            ) as pool:  # A notebook's own thread has an event loop already.
+                pool.submit(asyncio.run, _greet(address)).result()
         yield stack.enter_context(
             distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         )
+
+
+async def _greet(address: str) -> None:
+    """A client would wait for ever on a server that is no scheduler, such as the dashboard."""
+    security = distributed.Security().get_connection_args("client")
+    connecting = distributed.comm.connect(address, _CONNECT_SECONDS, **security)
+    await (await asyncio.wait_for(connecting, _CONNECT_SECONDS)).close()
 
 
 def _unload(client: Any, name: str) -> None:

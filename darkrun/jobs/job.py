@@ -1,6 +1,5 @@
 """A job: sources in, results and files out, in order."""
 
-import numbers
 import os
 import platform
 import secrets
@@ -94,7 +93,7 @@ class Job:
         }
         self._worker: Worker = Worker(network, whole_number(top, "top", least=1), options)
         self._every, self._encoding = whole_number(every, "every", least=1), encoding
-        if not isinstance(reconnect, numbers.Real) or not float(reconnect) >= 0:
+        if not (isinstance(reconnect, int | float) and reconnect >= 0):
             raise ArgumentError(f"reconnect is {reconnect!r}", "give a number of seconds")
         self._reconnect, self._show, self._scheduler = float(reconnect), show, scheduler
         self._resume, self._overwrite = resume, overwrite

@@ -84,5 +84,6 @@ def _coco_results(records: Iterable[Record], ids: CocoIds, path: Path) -> Iterat
         cause = f"{listed(shared[0])} have the same image_id"
         warn(cause, "give --coco-ids with their folders in file_name, or rename one", path)
     if unknown:
-        cause = f"it has no category for {quoted(listed(sorted(unknown)), 200)}, whose detections are left out"
+        names = quoted(listed(sorted(unknown)), 200)
+        cause = f"it has no category for {names}, whose detections are left out"
         warn(cause, "add the categories, or choose the classes with --classes", ids.path)

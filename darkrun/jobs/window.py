@@ -14,22 +14,14 @@ from darkrun.vision.video import opencv
 _TITLE = "darkrun"
 _QUIT_KEYS = (ord("q"), 27)
 _LARGEST = (1280, 800)
+_NEEDS_DISPLAY_VARIABLE = sys.platform not in ("win32", "darwin")
+_TRIAL = "import sys; del sys.path[0]; import cv2; cv2.namedWindow('trial')"
 
 
 class Window:
     def __init__(self) -> None:
-        linux = sys.platform not in ("win32", "darwin")
-        if linux and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-            raise _no_display("DISPLAY is not set")
+        _require_display()
         self._cv2, self._open = opencv(), False
-        # A window that cannot open aborts its process, so another process tries first.
-        trial = [
-            sys.executable,
-            "-c",
-            "import sys; del sys.path[0]; import cv2; cv2.namedWindow('_')",
-        ]
-        if subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True).returncode:
-            raise _no_display("it does not answer, or this OpenCV was built without windows")
 
     def show(self, pixels: Pixels, wait: bool) -> bool:
         """Show a picture, until a key is pressed if ``wait``. False means that the user quit."""
@@ -56,6 +48,16 @@ class Window:
     def close(self) -> None:
         with suppress(self._cv2.error):
             self._cv2.destroyWindow(_TITLE)
+
+
+def _require_display() -> None:
+    if _NEEDS_DISPLAY_VARIABLE and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
+        raise _no_display("DISPLAY is not set")
+    opencv()
+    # A window that cannot open aborts its process, so another process tries first.
+    trial = [sys.executable, "-c", _TRIAL]
+    if subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True).returncode:
+        raise _no_display("it does not answer, or this OpenCV was built without windows")
 
 
 def _no_display(reason: str) -> BackendError:

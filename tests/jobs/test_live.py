@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from darkrun.jobs import Job, window
+from darkrun.vision import video
+from tests.workplace import MODEL, files_in, json_lines, read_video, run, scene, write_photos
+
+
+@pytest.fixture
+def camera(monkeypatch):
+    """Gives every third frame, as if the others had gone stale. It notes which were asked for."""
+
+    def read_frames(*_):
+        for number in range(0, 3000, 3):
+            asked.append(number)
+            yield video.Frame(number, np.asarray(scene(number)), 10, live=True)
+
+    asked = []
+    monkeypatch.setattr(video, "read_frames", read_frames)
+    return asked
+
+
+@pytest.fixture
+def screen(monkeypatch):
+    """OpenCV's window, replaced by a list of what it shows and one of the keys to press."""
+    cv2, shown, keys = video.opencv(), [], []
+    for name in ("namedWindow", "resizeWindow", "destroyWindow"):
+        monkeypatch.setattr(cv2, name, lambda *_: None)
+    monkeypatch.setattr(cv2, "getWindowProperty", lambda *_: 1)
+    monkeypatch.setattr(cv2, "imshow", lambda _, bgr: shown.append(bgr))
+    monkeypatch.setattr(cv2, "waitKey", lambda _: keys.pop(0))
+    monkeypatch.setattr(window, "_require_display", lambda: None)
+    return shown, keys
+
+
+def test_ctrl_c_completes_a_recording_that_plays_at_the_speed_of_life(camera, shapes):
+    def watch(found):
+        assert camera[-1] == found.frame  # Nothing was read ahead, to go stale.
+        if found.frame == 9:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Job(shapes, 0, output="out", save="r.jsonl").run(on_result=watch)
+    assert files_in() == ["out/camera-0.mp4", "r.jsonl"]
+    assert [record["frame"] for record in json_lines(Path("r.jsonl").read_text())] == [0, 3, 6, 9]
+    assert len(read_video("out/camera-0.mp4")[0]) == 10
+
+
+def test_q_ends_watching_and_resume_adds_to_what_was_saved(camera, screen):
+    for _ in range(2):
+        screen[1].extend([-1, ord("q")])
+        assert run("infer", MODEL, 0, "--show", "--save", "r.jsonl", "--resume").exit_code == 0
+    assert [record["frame"] for record in json_lines(Path("r.jsonl").read_text())] == [0, 3, 0, 3]
+
+
+def test_pictures_are_shown_annotated_until_a_key_is_pressed(screen, shapes):
+    (shown, keys), paths = screen, write_photos(3)
+    keys.extend([-1, -1, ord(" "), 27])
+    assert Job(shapes, "photos", show=True).run().pictures == 2
+    assert (len(shown), keys) == (2, [])
+    np.testing.assert_array_equal(shown[1][..., ::-1], shapes.detect(paths[1]).plot(paths[1]))
+
+
+def test_show_says_that_there_is_no_display(monkeypatch):
+    monkeypatch.setattr(window, "_NEEDS_DISPLAY_VARIABLE", True)
+    result = run(
+        "infer", MODEL, *write_photos(1), "--show", env={"DISPLAY": None, "WAYLAND_DISPLAY": None}
+    )
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert result.stderr.startswith("error: there is no display")
