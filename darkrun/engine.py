@@ -6,17 +6,18 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from darkrun.arguments import as_floats, require_finite
 from darkrun.backends import Backend, Executable
-from darkrun.errors import ArgumentError, PathLike, listed, warn
+from darkrun.errors import ArgumentError, LimitError, PathLike, listed, warn
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Region
 from darkrun.graph.layers.recurrent import Recurrent
+from darkrun.limits import MEMORY, allocating
 from darkrun.program.lowering import FilterCache, lower
 from darkrun.program.program import Program, Tensor
 from darkrun.program.reversal import reverse
@@ -42,6 +43,7 @@ class Engine:
         self._filters: FilterCache = {}
         self._adopt(graph)
 
+    @allocating("the network")
     def _adopt(self, graph: Graph) -> None:
         self.graph = graph
         self.program = lower(graph, self.weights, self._filters)
@@ -63,16 +65,21 @@ class Engine:
         """Write a weights file that Darknet loads with ``graph.to_cfg()``."""
         self.weights.save(self.graph, path)
 
+    @allocating("the network")
     def forward(self, x: ArrayLike, *, layers: Iterable[int] | None = None) -> list[Floats]:
         """Each head's output for the NCHW batch ``x``, or the outputs of ``layers``."""
         request = _Request(self.layer_indexes(layers))
         run, batch = self._plan(request), self._batch(x)
+        if len(batch) > 1:  # The plan has counted one picture's.
+            each = sum(self.graph.layers[index].shape.size for index in request.layers)
+            MEMORY.check(4 * each * len(batch), "the batch's results need", self.graph.path)
         outputs = self._step(run, batch) if self.program.state else run(batch)
         return [
             output.reshape(len(output), *self.output_shape(index))
             for index, output in zip(request.layers, outputs, strict=False)
         ]
 
+    @allocating("the gradient")
     def gradient(
         self,
         x: ArrayLike,
@@ -112,13 +119,14 @@ class Engine:
         """``layers`` checked and counted from the start. None means the graph's outputs."""
         if layers is None:
             return self.graph.outputs
-        if not isinstance(layers, Iterable):
+        if not np.iterable(layers):
             raise ArgumentError(f"layers is {layers!r}", "give a list, such as [0, -1]")
         return tuple(map(self._index, layers))
 
-    def _index(self, index: object) -> int:
+    def _index(self, index: Any) -> int:
         count = len(self.graph.layers)
-        if not isinstance(index, numbers.Integral) or not -count <= int(index) < count:
+        counts = isinstance(index, numbers.Integral) and not isinstance(index, bool)
+        if not counts or not -count <= int(index) < count:
             cure = f"use 0 to {count - 1}, or -1 for the last"
             raise ArgumentError(f"there is no layer {index!r}", cure, self.graph.path)
         return int(index) % count
@@ -153,7 +161,10 @@ class Engine:
         if plan is None:
             # Small gradients would vanish in half precision.
             backend = replace(self.backend, half=False) if request.backward else self.backend
-            plan = self._plans[request] = backend.compile(*self._program_for(request))
+            try:
+                plan = self._plans[request] = backend.compile(*self._program_for(request))
+            except LimitError as error:  # Backends know no files.
+                raise LimitError(error.cause, error.cure, self.graph.path) from None
             if len(self._plans) > _KEPT_PLANS:
                 self._plans.popitem(last=False)
         return plan

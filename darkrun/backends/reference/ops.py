@@ -69,7 +69,7 @@ def binary_conv(op: BinaryConv, x: Values) -> Values:
     alpha = np.abs(weights).mean(axis=(1, 2, 3), dtype=np.float64)
     signs = [np.where(v > 0, np.float32(1), np.float32(-1)) for v in (x, weights)]
     total = correlate(signs[0], signs[1], op.window, 1, outside=-1)
-    return np.add(alpha[:, None, None] * total, op.filters.bias[:, None, None])
+    return np.asarray(alpha[:, None, None] * total + op.filters.bias[:, None, None])
 
 
 @evaluate.register
