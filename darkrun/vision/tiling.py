@@ -97,12 +97,8 @@ class _Objects:
 
     def __init__(self, cell: float, limit: float, agnostic: bool, best_class: bool) -> None:
         self.all: list[_Sighting] = []
-        self._cell, self._limit, self._agnostic, self._best_class = (
-            cell,
-            limit,
-            agnostic,
-            best_class,
-        )
+        self._cell, self._limit = cell, limit
+        self._agnostic, self._best_class = agnostic, best_class
         self._filed: defaultdict[tuple[int, int, int], list[_Sighting]] = defaultdict(list)
         self._surest: defaultdict[tuple[int, int], list[_Sighting]] = defaultdict(list)
 
