@@ -58,7 +58,7 @@ class Workspace:
         result: Shape,
         *arrays: Array,
         grid: Grid | None = None,
-        **fields: float,
+        **fields: Any,
     ) -> Launch:
         grid = grid or self.device.grid_for(self.batch * result.size)
         return self.device.bind(kernel, grid, self.job(result, **fields), self.arena, *arrays)
@@ -145,7 +145,7 @@ def _convolution(op: ops.Conv | ops.BinaryConv, step: Step, space: Workspace) ->
         signs, source = packed(space.program[step.inputs[0]].shape), space.source(step.inputs[0])
         fields["source"] = source["target"] = space.scratch(step)
         yield space.launch(values.pack_signs, signs, space.words, **source)
-    form = (tile.depth, groups, space.dtype)
+    form = (tile.depth, groups, np.dtype(space.dtype))
     weights = device.weights(filters, form, lambda: tiling.pack(op, tile.depth, space.dtype))
     terms = space.terms(step, filters.magnitudes() if tile.binary else 1, filters.bias)
     arrays = (space.words, device.partials, weights, terms)

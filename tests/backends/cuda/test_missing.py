@@ -4,14 +4,17 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from PIL import Image
 
 import darkrun
 from darkrun.backends import Backend, cuda
 from tests.cuda import python
 
 
-def test_the_command_stops_without_a_gpu():
-    done = python("-m", "darkrun", "bench", "shapes-xnor", "--backend", "cuda", simulated=False)
+def test_the_command_stops_without_a_gpu(tmp_path):
+    Image.new("RGB", (8, 8)).save(picture := tmp_path / "black.png")
+    command = ["infer", "shapes-xnor", picture, "--backend", "cuda"]
+    done = python("-m", "darkrun", *command, simulated=False)
     assert (done.returncode, done.stdout) == (1, "")
     (line,) = done.stderr.splitlines()
     assert line.startswith(

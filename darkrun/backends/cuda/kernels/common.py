@@ -6,14 +6,15 @@ are cast back, and indexes are unsigned, which also spares the test for a negati
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numba import cuda
 
 from darkrun.backends.cuda.jobs import ACTIVE, FUNCTIONS, GAIN, NONE, SHIFT, TERMS
 
-Array = Job = Any
+Array: TypeAlias = Any  # On the GPU.
+Job: TypeAlias = Any  # A record of the type ``jobs.JOB``.
 F = TypeVar("F", bound=Callable[..., Any])
 
 f32: Any = np.float32
@@ -22,8 +23,8 @@ u32: Any = np.uint32
 u64: Any = np.uint64
 
 SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
-LOWEST = np.finfo(np.float32).min
-ZERO, ONE, TWO = np.float32([0, 1, 2])
+LOWEST = f32(np.finfo(np.float32).min)
+ZERO, ONE, TWO = f32(0), f32(1), f32(2)
 RECTIFY, CLIP, STEP, LOGISTIC, TANH, SWISH, MISH, EXP, FLOOR = map(
     FUNCTIONS.index, "rectify clip step logistic tanh swish mish exp floor".split()
 )
