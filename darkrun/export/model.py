@@ -31,7 +31,7 @@ def build_model(network: Network, decode: bool, dynamic: bool) -> onnx.ModelProt
         _require_boxes(graph)
     tensors = program.needed_for([0, *(program.outputs[index] for index in graph.outputs)])
     _require_feed_forward(graph, [program[tensor].layer for tensor in tensors[1:]])
-    opened = open_sizes(graph, program, tensors) if dynamic else OpenSizes()
+    opened = open_sizes(graph, program, set(tensors)) if dynamic else OpenSizes()
     t = Translation(program, Writer(dynamic))
     try:
         for tensor in tensors:

@@ -33,12 +33,13 @@ class OpenSizes:
     channels: set[Tensor] = field(default_factory=set)  # Flattened ones, whose length is open.
 
 
-def open_sizes(graph: Graph, program: Lowered, tensors: list[Tensor]) -> OpenSizes:
-    """Follow an open input size through ``tensors``. A layer that is tied to one size raises."""
+def open_sizes(graph: Graph, program: Lowered, needed: set[Tensor]) -> OpenSizes:
+    """Follow an open input size through the program. A needed op that is tied to one raises."""
     if graph.input_shape.plane == (1, 1):  # A vector has no size to leave open.
         return OpenSizes()
     found = OpenSizes({0})
-    for tensor in filter(None, tensors):
+    # Unneeded tensors count too: a constant reads none, yet may follow the size of one.
+    for tensor in range(1, len(program.nodes)):
         op, inputs, shape, index = program[tensor]
         layer, layer_is_open = graph.layers[index], program.sources[index] in found.planes
         plane, channels = (not kind.isdisjoint(inputs) for kind in (found.planes, found.channels))
@@ -56,7 +57,7 @@ def open_sizes(graph: Graph, program: Lowered, tensors: list[Tensor]) -> OpenSiz
             tied |= plane or layer_is_open
         elif isinstance(op, Pool) and op.window is None:
             plane = False
-        if tied:
+        if tied and tensor in needed:
             raise _tied(graph, index)
         found.planes.update([tensor] * plane)
         found.channels.update([tensor] * channels)

@@ -9,7 +9,7 @@ import pytest
 
 import darkrun
 from darkrun.export import check, save_onnx, to_onnx
-from tests import conformance
+from tests import conformance, graphs
 from tests.conformance import assert_boxes_close, assert_close
 
 FEED_FORWARD = [case for case in conformance.cases() if not case.steps or case.name == "history"]
@@ -142,10 +142,20 @@ def test_layers_that_darknet_did_not_record(text, dynamic, rng):
     )
 
 
-def test_coordinates_export_at_one_size(rng):
-    network = seeded("[conv]\nfilters=5\ncoordconv=1")
+@pytest.mark.parametrize("seed", range(60))
+def test_random_networks(seed):
+    example = graphs.example(seed, differentiable=True)  # Which leaves out recurrent layers.
+    network = example.load("reference")
+    outputs = run(to_onnx(network), example.input)
+    for got, want in zip(outputs, network.forward(example.input), strict=True):
+        assert_close(got, want, graphs.TOLERANCE)
+
+
+@pytest.mark.parametrize("filters", [3, 5])  # Three are all coordinates, and read no input.
+def test_coordinates_export_at_one_size(filters, rng):
+    network = seeded(f"[conv]\n[conv]\nfilters={filters}\ncoordconv=1")
     assert_runs_as(to_onnx(network), network, rng)
-    with pytest.raises(darkrun.CfgError, match=r"<cfg>:5: layer 0, \[convolutional\], cannot"):
+    with pytest.raises(darkrun.CfgError, match=r"<cfg>:6: layer 1, \[convolutional\], cannot"):
         to_onnx(network, dynamic=True)
 
 
