@@ -3,6 +3,7 @@
 import http.server
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -74,6 +75,8 @@ def run(*words, **keywords):
 def start(*words, command=COMMAND, env=None, **keywords):
     """The command as a process, with pipes of text on all three streams."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    # A shell's background job, as the tests may be, passes on that Ctrl-C is ignored.
+    keywords.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     words = [*command, *map(str, words)]
     return subprocess.Popen(words, text=True, env=os.environ | (env or {}), **pipes | keywords)
 

@@ -1,8 +1,11 @@
 """``darkrun infer``."""
 
 import json
+import signal
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -184,7 +187,7 @@ def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags
     job = Job(network, sources, **flags)
     detector = bool(network.graph.heads)
     try:
-        with progress_bar("infer") as advance:
+        with _termination_as_ctrl_c(), progress_bar("infer") as advance:
             job.run(on_result=print_result, on_error=print_error, on_progress=advance)
     except KeyboardInterrupt:
         click.echo(describe_counts(job.counts, detector), err=True)
@@ -195,6 +198,19 @@ def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags
         click.echo(describe_counts(counts, detector), err=True)
     if counts.unreadable or counts.unwritten:
         raise click.exceptions.Exit(1)
+
+
+@contextmanager
+def _termination_as_ctrl_c() -> Iterator[None]:
+    """``kill``, ``timeout`` and service managers must not cost a recording."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _class_list(values: Sequence[str], names: Sequence[str]) -> list[str] | None:

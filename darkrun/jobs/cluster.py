@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -93,7 +94,7 @@ def _connected(address: str) -> Iterator[Any]:
         stack.enter_context(
             dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"})
         )
-        if address == LOCAL:
+        if local := address == LOCAL:
             cluster = distributed.LocalCluster(
                 n_workers=available_cores(),
                 threads_per_worker=1,
@@ -107,9 +108,15 @@ def _connected(address: str) -> Iterator[Any]:
                 1
             ) as pool:  # A notebook's own thread has an event loop already.
                 pool.submit(asyncio.run, _greet(address)).result()
-        yield stack.enter_context(
-            distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        )
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        stack.enter_context(client)
+        if local:  # Ctrl-C reaches these workers too, and each would print a traceback.
+            client.run(_ignore_interrupts)
+        yield client
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 async def _greet(address: str) -> None:

@@ -31,7 +31,7 @@ from darkrun.vision.video import RECONNECT
 
 @dataclass
 class Counts:
-    """What one run of a job has done so far."""
+    """What one run of a job has done."""
 
     pictures: int = 0
     frames: int = 0
@@ -164,7 +164,6 @@ class Job:
                         break
                     watching = outcome.task.item.kind == "live"
                     self._deliver(outcome, on_result, on_error or _raise)
-                    self.counts.seconds = time.perf_counter() - started
                     if on_progress:
                         on_progress(done, total)
                     if window and outcome.canvas is not None:
@@ -172,6 +171,7 @@ class Job:
                 else:
                     finished = True
         finally:
+            self.counts.seconds = time.perf_counter() - started
             if window:
                 window.close()
             self._end(finished or watching)  # A live source has no other end than being stopped.

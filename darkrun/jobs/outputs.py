@@ -17,6 +17,7 @@ from darkrun.vision.results import Detections, best_class_only
 from darkrun.vision.sources import PICTURE_SUFFIXES, Item, find, suffix
 
 _DEVICES = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)", re.IGNORECASE)  # On Windows.
+_LONGEST_NAME = 255  # In bytes, on the usual file systems.
 _LONGEST_GAP = 10  # Seconds for which a live source's last frame stands in for dropped ones.
 
 
@@ -186,6 +187,8 @@ class Outputs:
         return refusal
 
     def _refusal(self, path: Path, content: bytes | None, item: Item) -> OutputError | None:
+        if len(os.fsencode(path.name)) > _LONGEST_NAME:
+            return OutputError("its name would be too long", "give its source a shorter one", path)
         with writing_errors(path):
             if not path.is_file():
                 return None

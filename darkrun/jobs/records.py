@@ -10,6 +10,8 @@ from darkrun.vision.results import Classification, Detections
 Record = dict[str, Any]
 Result = Detections | Classification
 
+_LARGEST = np.finfo(np.float32).max
+
 
 def result_record(result: Result) -> Record:
     width, height = result.image_size
@@ -17,11 +19,10 @@ def result_record(result: Result) -> Record:
     if result.frame is not None:
         record["frame"] = result.frame
     columns: dict[str, Any] = {"class_id": result.class_id, "name": result.class_name}
-    numbers = {"confidence": result.confidence}
+    columns["confidence"] = result.confidence
     if isinstance(result, Detections):
-        numbers |= {"xyxy": result.xyxy, "xywhn": result.xywhn}
-    # A box's size is an exponential, which may overflow, and JSON has no infinity.
-    columns |= {key: np.nan_to_num(values) for key, values in numbers.items()}
+        # A box's size is an exponential, which may overflow, and JSON has no infinity.
+        columns |= {"xyxy": result.xyxy, "xywhn": result.xywhn.clip(-_LARGEST, _LARGEST)}
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     findings = [dict(zip(columns, row, strict=True)) for row in rows]
     return record | {"detections" if isinstance(result, Detections) else "classes": findings}

@@ -75,10 +75,11 @@ def test_a_closed_pipe_ends_quietly():
         assert [line for line in process.stderr if "compiling" not in line] == []
 
 
-def test_ctrl_c_gives_the_counts_and_no_traceback():
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_gives_the_counts_and_no_traceback(ending):
     with start("infer", MODEL, "-", "--json") as process:
         feed(process, write_photos(2))
-        process.send_signal(signal.SIGINT)
+        process.send_signal(ending)
         assert process.wait() == 130
         *_, counts, last = process.stderr
     assert (counts[:24], last) == ("2 pictures, 4 detections", "interrupted\n")

@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -12,8 +14,8 @@ import darkrun
 from darkrun.jobs import Job, cluster
 from tests.workplace import (
     MODEL,
+    feed,
     files_in,
-    json_lines,
     run,
     scene,
     serving,
@@ -113,13 +115,14 @@ def test_tasks_in_flight_are_bounded_and_a_lost_scheduler_is_an_error(
     assert Job(shapes, "photos", save="r.csv", resume=True).run().resumed >= 20
 
 
-def test_local_starts_a_cluster():
-    paths = write_photos(6)
-    with start("infer", MODEL, "photos", "--json", "--scheduler", "local") as process:
-        printed, said = process.communicate()
-    assert [record["source"] for record in json_lines(printed)] == paths
-    assert said.startswith("6 pictures, 10 detections")
-    assert (process.returncode, said.count("\n")) == (0, 1)
+def test_local_starts_a_cluster_that_ctrl_c_ends_quietly():
+    paths, words = write_photos(6), ["infer", MODEL, "-", "--json", "--scheduler", "local"]
+    with start(*words, start_new_session=True) as process:
+        assert [record["source"] for record in feed(process, paths)] == paths
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 130
+        counts, last = (line for line in process.stderr if "compiling" not in line)
+    assert (counts[:25], last) == ("6 pictures, 10 detections", "interrupted\n")
 
 
 def test_an_address_with_no_scheduler_is_one_line(monkeypatch):

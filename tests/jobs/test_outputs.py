@@ -153,6 +153,12 @@ def test_not_even_overwrite_replaces_an_input(shapes):
     assert before.items() < contents().items()
 
 
+def test_a_name_with_no_room_for_a_number_does_not_end_the_job(shapes):
+    write_scenes(f"in/{'a' * 251}.jpg", "in/b.jpg")
+    assert len(refusals_of(Job(shapes, "in", crops="crops"))) == 2
+    assert len(files_in("crops")) == 2
+
+
 def test_outputs_inside_the_source_folder_do_not_become_sources(shapes):
     write_photos(3)
     for _ in range(2):
