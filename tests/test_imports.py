@@ -28,7 +28,7 @@ FLOW = """
     network
     __init__
     jobs export timing
-    compat
+    compat machine timing
     cli
     __main__
 """

@@ -111,6 +111,11 @@ def test_a_wide_route_may_be_named_many_times():
     assert wide.layers[2].shape == (20001**2, 1, 1)
 
 
+def test_a_wide_route_is_loaded():
+    wide = graph(f"[empty] [route] layers={'0,' * 50000}0", "inputs=1")
+    assert darkrun.load(wide, darkrun.random_weights(wide)).graph.layers[1].shape == (50001, 1, 1)
+
+
 def test_thousands_of_crops_are_resized():
     crops = graph("[crop] crop_width=32 crop_height=32 " * 5000)
     assert crops.resize(width=64, height=48).layers[-1].shape == (3, 48, 64)

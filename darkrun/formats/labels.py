@@ -49,7 +49,7 @@ def _fields(line: str) -> list[str]:
     """Commas part the fields unless something else does; then they are decimal commas."""
     fields = re.findall(r"""[^\s;"']+""", line)
     if len(fields) == 5 and not any(field.endswith(",") for field in fields[:4]):
-        return [field.rstrip(",").replace(",", ".") for field in fields]
+        return [field.rstrip(",").replace(",", ".") for field in fields if field.strip(",")]
     return re.findall(r"""[^\s;,"']+""", line)
 
 

@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from darkrun.errors import ArgumentError, CfgError, PathLike
 from darkrun.formats.cfg import Section, format_sections, parse_sections, read_sections
@@ -52,12 +53,12 @@ class Graph:
         """The floats in the weights file."""
         return sum(layer.params for layer in self.layers)
 
-    @property
+    @cached_property
     def heads(self) -> dict[int, Head]:
         """The detection heads, by index."""
         return {i: layer for i, layer in enumerate(self.layers) if isinstance(layer, Head)}
 
-    @property
+    @cached_property
     def outputs(self) -> tuple[int, ...]:
         """The layers whose outputs are the result: the heads, or the last but ``[cost]``."""
         results = [i for i, layer in enumerate(self.layers) if not isinstance(layer, Cost)]

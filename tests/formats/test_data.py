@@ -45,6 +45,11 @@ def test_files_are_sought_in_the_working_folder_then_beside_then_above(project):
         assert locate("x", project / "cfg/a.data").samefile(folder / "x")
 
 
+@pytest.mark.parametrize("written", ["~\0", "a" * 9999, ""], ids=["zero", "long", "empty"])
+def test_an_impossible_path_is_merely_not_found(written):
+    assert locate(written, "a.data") is None
+
+
 def test_the_first_of_two_values_wins_with_a_warning(project):
     with pytest.warns(darkrun.DarkrunWarning, match="lines 1 and 2"):
         assert data_file(project, "top=1\ntop=2\nbackup=a\nbackup=b").integer("top", 5) == 1

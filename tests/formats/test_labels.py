@@ -47,6 +47,7 @@ def test_an_empty_file_has_no_objects_and_a_box_may_overhang(tmp_path):
         ("dog 0.5 0.5 0.1 0.1", "'dog' is not a number"),
         ("0 nan 0.5 0.1 0.1", "'nan' is not a number"),
         ("0 0.5 0.5 0.1", "has 4"),
+        ("0 0.5 0.5 0.1 ,", "has 4"),
         ("0 0.5 0.5 0.1 0.1 0.93", "its confidence"),
         ("0 0.1 0.1 0.5 0.1 0.5 0.5", "a polygon"),
         ("3 0.5 0.5 0.1 0.1", "the class is 3, but the network's are 0 to 2"),

@@ -35,7 +35,7 @@ class Route(Layer):
                 raise keys.error("groups", cause, "change one to fit the other")
         return cls(inputs=inputs, sources=sources, groups=groups, group_id=group_id)
 
-    @property
+    @cached_property
     def ragged(self) -> bool:
         """Whether the planes differ, which makes the result a flat vector."""
         return any(source.plane != self.source.plane for source in self.sources)
