@@ -101,7 +101,7 @@ class Workspace:
 
     def copy(self, source: Tensor, target: int) -> Launch:
         shape = self.program[source].shape
-        fields = self.source(source) | {"target": target}
+        fields: Fields = self.source(source) | {"target": target}
         return self.launch(movement.rearrange, shape, self.table([shape.size, 1]), **fields)
 
 
@@ -156,7 +156,7 @@ def _convolution(op: ops.Conv | ops.BinaryConv, step: Step, space: Workspace) ->
 @launches.register(ops.Activate)
 @launches.register(ops.Combine)
 def _pointwise(op: ops.Op, step: Step, space: Workspace) -> Iterator[Launch]:
-    fields = space.ends(step) | space.tail(step) | {"mode": NONE}
+    fields: Fields = space.ends(step) | space.tail(step) | {"mode": NONE}
     if isinstance(op, ops.Combine):
         channels, height, width = space.program[step.inputs[1]].shape
         fields |= {
@@ -186,7 +186,7 @@ def _pool(op: ops.Pool, step: Step, space: Workspace) -> Iterator[Launch]:
 def _by_indexes(op: ops.Unpool | ops.Pick, step: Step, space: Workspace) -> Iterator[Launch]:
     guide, window, indexes = step.inputs[1], _window(op.window), space.scratch(step)
     pooled = op.window.over(space.program[guide].shape)
-    fields = space.source(guide) | window | {"target": indexes}
+    fields: Fields = space.source(guide) | window | {"target": indexes}
     yield space.launch(pooling.pool_indexes, pooled, space.words, **fields)
     fields = space.ends(step) | window | {"other": indexes}
     if isinstance(op, ops.Unpool):

@@ -51,7 +51,7 @@ def test_it_checks_each_xnor_layer_on_the_references_input(rng):
     net.convolutional(filters=2, size=1, xnor=True, activation="linear")
     graph, x = net.build(), rng.standard_normal((1, 3, 2, 2), np.float32)
     gpu, same, other = (
-        darkrun.load(graph, darkrun.random_weights(graph, seed), backend=backend)
+        darkrun.load(graph, darkrun.random_weights(graph, seed=seed), backend=backend)
         for backend, seed in (("cuda", 0), ("reference", 0), ("reference", 1))
     )
     script["check_xnor_layers"](gpu, same, x)
