@@ -2,12 +2,14 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from darkrun.backends.cuda.tiling import BINARY, TILES, WIDE
 from tests.cuda import ROOT, python
 
+TARGETS = ("75", "90", "75 half")
 TILED = {tile: f"convolve {tile.filters}x{tile.depth}" for tile in TILES}
 
 
@@ -18,9 +20,18 @@ def every_kernel():
     return {*re.findall(r"^def (\w+)\(\s*jobs:", sources, re.MULTILINE), *TILED.values()}
 
 
-@pytest.mark.parametrize("target", ["75", "90", "75 half"])
-def test_kernels_compile_to_lean_code(target):
-    done = python("-m", "tests.backends.cuda.compile_kernels", *target.split(), simulated=False)
+@pytest.fixture(scope="module")
+def compilations():
+    def run(target):
+        return python("-m", "tests.backends.cuda.compile_kernels", *target.split(), simulated=False)
+
+    with ThreadPoolExecutor() as threads:
+        return dict(zip(TARGETS, threads.map(run, TARGETS), strict=True))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_kernels_compile_to_lean_code(target, compilations):
+    done = compilations[target]
     assert done.returncode == 0, done.stderr
     kernels = json.loads(done.stdout)
     only_in_gradients = {"pick"} if "half" in target else set()
