@@ -14,6 +14,7 @@ from functools import cache
 import numpy as np
 
 import darkrun
+from darkrun.backends.reference.ops import first_maxima
 from darkrun.formats.tree import read_tree
 from darkrun.graph.keys import ACTIVATIONS
 from tests.conformance import LAYERS
@@ -397,7 +398,7 @@ def example(seed, *, large=False, differentiable=False, resizable=False):
             _centre(drawn, gate, watched)
         for output in drawn.load("reference").forward(x):
             drawn.grads.append(rng.standard_normal(output.shape, np.float32))
-        if _is_steady(drawn, rng, differentiable):
+        if not _has_ties(drawn, rng, differentiable) and _is_steady(drawn, rng, differentiable):
             return drawn
 
 
@@ -427,6 +428,23 @@ def _centre(drawn, gate, watched):
         if len(near) > 1:
             widest = np.diff(near).argmax()
             drawn.weights.layers[gate]["bias"][channel] -= near[widest : widest + 2].mean()
+
+
+def _has_ties(drawn, rng, differentiable):
+    """Whether rounding could pick another cell in a max-pool whose indexes matter."""
+    layers = drawn.graph.layers
+    unpooled = {layer.inputs[1] for layer in layers if layer.kind == "maxunpool"}
+    for index, pool in enumerate(layers):
+        if index in unpooled or (
+            differentiable and pool.kind == "maxpool" and not pool.out_channels
+        ):
+            (x,) = drawn.forward(drawn.load("reference"), pool.inputs)
+            planes = np.concatenate(x)
+            noise = planes * rng.uniform(-4e-6, 4e-6, planes.shape)
+            up, down = (first_maxima(planes + sign * noise, pool.window)[1] for sign in (1, -1))
+            if (up != down).any():
+                return True
+    return False
 
 
 def _is_steady(drawn, rng, differentiable):
