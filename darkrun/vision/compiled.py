@@ -8,8 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from darkrun.backends.cpu.plan import COMMON_UNITS
 from darkrun.graph.graph import Graph
-from darkrun.native.abi import FIRST_FREE_SLOT, SCRATCH, BytePtr, Call, FloatPtr, IntPtr, WordPtr
+from darkrun.native import library
+from darkrun.native.abi import (
+    FIRST_FREE_SLOT,
+    SCRATCH,
+    UNITS,
+    BytePtr,
+    Call,
+    FloatPtr,
+    IntPtr,
+    WordPtr,
+)
 from darkrun.native.tape import Tape, address_of, call
 from darkrun.native.target import Target, current
 from darkrun.vision.heads import Candidates, layouts
@@ -57,6 +68,7 @@ def fit(pixels: Pixels, placement: Placement, threads: int) -> Floats:
 def _resizing(
     placement: Placement, channels: int, strides: tuple[int, ...], plane: int, target: Target
 ) -> _Resizing:
+    library.require([*COMMON_UNITS, UNITS[Resize]], target)  # A first run compiles all at once.
     columns, rows, (line, pixel, channel) = placement.columns, placement.rows, strides
     width, height, out_line = len(columns.first), len(rows.first), placement.input[0]
     padded = -(-width // _LINE) * _LINE

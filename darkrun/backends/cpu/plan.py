@@ -22,7 +22,11 @@ from darkrun.program.program import Program, Tensor
 from darkrun.weights.values import Floats
 
 # Compiled together, on several cores, and whether or not this size needs them all: another may.
-_COMMON = calls.Matmul, calls.TransformInput, calls.Map, calls.Stem, calls.Copy, Run
+# The slowest to compile come first, so that they go to different cores.
+COMMON_UNITS = [
+    UNITS[kernel]
+    for kernel in (calls.TransformInput, calls.Matmul, calls.Map, calls.Stem, calls.Copy, Run)
+]
 
 
 class Plan:
@@ -42,7 +46,7 @@ class Plan:
         results_bytes = 4 * sum(shape.size for shape in self.shapes)
         MEMORY.check(self.weight_bytes + self.working_bytes + results_bytes, "the network needs")
 
-        library.require([UNITS[arguments] for arguments in _COMMON], target)
+        library.require(COMMON_UNITS, target)
         packer = Packer()
         for stage in stages:
             stage.prepare(packer)
