@@ -40,14 +40,21 @@ class Target:
         return -(-channels // self.lanes) * self.lanes
 
 
+# These take two cycles over what others do in one: AVX-512 in most, AVX2 in the first Zen.
+_HALF_RATE = ("znver1", "znver4", "cannonlake", "icelake-client", "tigerlake", "rocketlake")
+_HOST = binding.get_host_cpu_name()
+_RATE_512, _RATE_256 = 16 if _HOST in _HALF_RATE else 32, 8 if _HOST == "znver1" else 16
+
 _AVX2 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd")
 TARGETS = {  # Best first.
     target.name: target
     for target in (
-        Target("avx512-popcnt", "x86", 16, 32, 16, "x86-64-v4", (*_AVX512, "avx512vpopcntdq")),
-        Target("avx512", "x86", 16, 32, 16, "x86-64-v4", _AVX512),
-        Target("avx2", "x86", 8, 16, 16, "x86-64-v3", _AVX2),
+        Target(
+            "avx512-popcnt", "x86", 16, 32, _RATE_512, "x86-64-v4", (*_AVX512, "avx512vpopcntdq")
+        ),
+        Target("avx512", "x86", 16, 32, _RATE_512, "x86-64-v4", _AVX512),
+        Target("avx2", "x86", 8, 16, _RATE_256, "x86-64-v3", _AVX2),
         Target("sse", "x86", 4, 16, 4, "x86-64"),
         Target("neon", "arm", 4, 32, 8),
         Target("generic", "other", 4, 16, 4),

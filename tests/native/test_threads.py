@@ -44,7 +44,7 @@ def output_of(command):
 
 def small(seed=0, threads=3):
     graph = darkrun.read_cfg("yolo-fastest-1.1", size=64)
-    return darkrun.load(graph, darkrun.random_weights(graph, seed), threads=threads)
+    return darkrun.load(graph, darkrun.random_weights(graph, seed=seed), threads=threads)
 
 
 @pytest.mark.parametrize("networks", [1, 2])

@@ -61,6 +61,8 @@ def test_every_tile_height_and_panel_width(check, target):
         for vectors in range(1, target.panel + 2):
             conv = ops.Conv(filters(vectors * target.lanes - pixels % 2, 5, 1), Window())
             check((5, 1, pixels), conv, LEAKY, (ops.Combine("add"), None), using="direct")
+            wide = ops.Conv(filters(len(conv.filters), 5, 2), window(2, padding=0))
+            check((5, 2, pixels + 1), wide, LEAKY, (ops.Combine("add"), None), using="direct")
 
 
 def test_direct_windows_and_groups(check, monkeypatch):
@@ -109,7 +111,7 @@ def test_first_layer(check):
 
 
 def test_depthwise(check):
-    for channels, width in [(1, 1), (8, 4), (17, 5), (48, 9), (70, 23)]:
+    for channels, width in [(1, 1), (8, 4), (17, 5), (48, 9), (16, 13), (70, 23), (3, 40)]:
         for each in (
             window(3),
             window(3, 2),

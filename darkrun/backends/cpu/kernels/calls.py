@@ -8,7 +8,7 @@ from darkrun.program.primitives import Function
 FUNCTIONS: tuple[str, ...] = get_args(Function)
 TUNED_FUNCTIONS = ("logistic", "swish", "mish")  # Each has a variant of ``Map`` to itself.
 OPERATIONS = ("add", "multiply", "divide", "maximum")
-DEPTHWISE_TILES = (1, 5, 8)  # Pixels that one variant computes at once.
+SLIDING = ((3, 1), (3, 2), (5, 1))  # The window's columns and stride, of each variant of ``Slide``.
 STEM_TILE = 6
 
 
@@ -17,7 +17,7 @@ class Matmul(NamedTuple):
     """``out = rectify(start + Σ x·w) + addend`` for one panel of filters.
 
     The sum runs over ``tap_rows`` × ``tap_columns`` runs of ``depth`` adjacent inputs, which makes
-    it a direct convolution with no packing of the input. The variant is the panel's vectors.
+    it a direct convolution with no packing of the input.
     """
 
     x: FloatPtr
@@ -44,6 +44,11 @@ class Matmul(NamedTuple):
 
 
 FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
+
+
+def matmul_variant(vectors: int, *, light: bool = False) -> int:
+    """The light form starts from the bias, has one tap and fetches nothing: for short sums."""
+    return 10 * light + vectors
 
 
 @defined_in("binary")
@@ -112,7 +117,7 @@ def stem_variant(stride: int, vectors: int, pooled: bool) -> int:
 
 @defined_in("direct")
 class Depthwise(NamedTuple):
-    """Each channel of a padded input with its own filter. The variant is at most ``pixels``."""
+    """Each channel of a padded input with its own filter."""
 
     x: FloatPtr
     x_pixel: int  # From one window to the next.
@@ -128,6 +133,25 @@ class Depthwise(NamedTuple):
     tap_row_stride: int
     tap_columns: int
     tap_column_stride: int
+    slope: float
+
+
+@defined_in("sliding")
+class Slide(NamedTuple):
+    """As ``Depthwise``, for the windows in ``SLIDING``. The variant is the index there."""
+
+    x: FloatPtr
+    x_pixel: int  # From one pixel to the next.
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    vectors: int
+    weights: FloatPtr
+    tap_rows: int
+    tap_row_stride: int
     slope: float
 
 

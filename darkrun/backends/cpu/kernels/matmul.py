@@ -1,6 +1,6 @@
 """The micro-kernel under every float convolution: a tile of sums held in registers."""
 
-from darkrun.backends.cpu.kernels.calls import FROM_BIAS, FROM_OUT, Matmul
+from darkrun.backends.cpu.kernels.calls import FROM_BIAS, FROM_OUT, Matmul, matmul_variant
 from darkrun.native.abi import FloatPtr
 from darkrun.native.entry import TARGET, inline, kernel
 from darkrun.native.scalars import prefetch
@@ -13,39 +13,43 @@ def define(vectors: int) -> None:
 
     @inline
     def tiles(
-        m: Matmul, rows: int, line: int, pixel: int, stop: int, ahead: FloatPtr, pace: int
+        m: Matmul, light: bool, rows: int, line: int, span: range, ahead: FloatPtr, pace: int
     ) -> None:
-        """Tiles of ``rows`` pixels up to ``stop``. Meanwhile, fetch the weights that come next.
+        """Tiles of ``rows`` pixels over ``span``. Meanwhile, fetch the weights that come next.
 
-        Each call has a constant for ``rows``, so LLVM drops the rows that are not stored, with
-        their loads. That gives a loop for every height from one pass of Numba.
+        ``light`` and ``rows`` are constants in each call, so LLVM drops the rows that are not
+        stored, with their loads. That gives a loop for every case from one pass of Numba.
         """
-        while pixel < stop:
+        pixel = span.start
+        while pixel < span.stop:
             out = m.out + (line * m.out_line + pixel * m.out_pixel)
-            if m.start == FROM_BIAS:
+            if light or m.start == FROM_BIAS:
                 sums = full(load_block(m.bias, 0, 1, vectors), most, vectors)
             elif m.start == FROM_OUT:
                 sums = load_block(out, m.out_pixel, most, vectors)
             else:
                 sums = full(0, most, vectors)
             weights = m.weights + line * m.weights_line
-            corner = m.x + (line * m.x_line + pixel * m.x_pixel)
-            i = j = 0
-            while i < m.tap_rows:
-                x = corner + (i * m.tap_row_stride + j * m.tap_column_stride)
+            x = m.x + (line * m.x_line + pixel * m.x_pixel)
+            corner, i, j = x, 0, 0
+            while True:
                 k = 0
                 while True:
                     inputs = broadcast(x + k, m.x_pixel, most)
                     sums = fma(inputs, load_block(weights, 0, 1, vectors), sums)
-                    prefetch(ahead)
-                    if twice:
-                        prefetch(ahead + (pace >> 1))
+                    if not light:
+                        prefetch(ahead)
+                        if twice:
+                            prefetch(ahead + (pace >> 1))
                     weights, ahead, k = weights + panel, ahead + pace, k + 1
                     if k == m.depth:
                         break
                 j += 1
                 if j == m.tap_columns:
                     i, j = i + 1, 0
+                if light or i == m.tap_rows:
+                    break
+                x = corner + (i * m.tap_row_stride + j * m.tap_column_stride)
             if m.slope != 1:
                 sums = maximum(sums * m.slope, sums)
             if m.addend_pixel:
@@ -54,7 +58,8 @@ def define(vectors: int) -> None:
             store_rows(out, m.out_pixel, sums, rows)
             pixel += rows
 
-    def matmul(m: Matmul) -> None:
+    @inline
+    def lines(m: Matmul, light: bool) -> None:
         # Tiles of nearly equal height: 13 pixels are 5 + 4 + 4, since a tile of 1 would crawl.
         count = (m.pixels + most - 1) // most
         short, taller = m.pixels // count, m.pixels % count
@@ -67,29 +72,35 @@ def define(vectors: int) -> None:
                 ahead = m.weights + (line + 1) * m.weights_line
             first = 0
             while first < m.pixels:
-                number, rows = (
-                    (taller, short + 1) if taller and not first else (count - taller, short)
-                )
-                stop = first + number * rows
+                tall = taller > 0 and first == 0
+                number, rows = taller if tall else count - taller, short + tall
+                span = range(first, first + number * rows)
                 if rows == most:
-                    tiles(m, most, line, first, stop, ahead, pace)
+                    tiles(m, light, most, line, span, ahead, pace)
                 elif rows == 7 and most > 6:
-                    tiles(m, 7, line, first, stop, ahead, pace)
+                    tiles(m, light, 7, line, span, ahead, pace)
                 elif rows == 6 and most > 6:
-                    tiles(m, 6, line, first, stop, ahead, pace)
+                    tiles(m, light, 6, line, span, ahead, pace)
                 elif rows == 5:
-                    tiles(m, 5, line, first, stop, ahead, pace)
+                    tiles(m, light, 5, line, span, ahead, pace)
                 elif rows == 4:
-                    tiles(m, 4, line, first, stop, ahead, pace)
+                    tiles(m, light, 4, line, span, ahead, pace)
                 elif rows == 3:
-                    tiles(m, 3, line, first, stop, ahead, pace)
+                    tiles(m, light, 3, line, span, ahead, pace)
                 elif rows == 2:
-                    tiles(m, 2, line, first, stop, ahead, pace)
+                    tiles(m, light, 2, line, span, ahead, pace)
                 else:
-                    tiles(m, 1, line, first, stop, ahead, pace)
-                first, ahead = stop, ahead + number * steps * pace
+                    tiles(m, light, 1, line, span, ahead, pace)
+                first, ahead = span.stop, ahead + number * steps * pace
 
-    kernel(matmul, vectors)
+    def general(m: Matmul) -> None:
+        lines(m, False)
+
+    def pointwise(m: Matmul) -> None:
+        lines(m, True)
+
+    kernel(general, matmul_variant(vectors, light=False))
+    kernel(pointwise, matmul_variant(vectors, light=True))
 
 
 for width in range(1, TARGET.panel + 1):

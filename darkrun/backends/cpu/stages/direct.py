@@ -15,6 +15,8 @@ from darkrun.graph.shape import Window
 from darkrun.native.abi import NULL, Call, FloatPtr
 from darkrun.program.filters import Filters
 
+LIGHT_BYTES = 128 << 10  # Fewer weights than this are not worth the instructions to prefetch them.
+
 
 @dataclass(eq=False, kw_only=True)
 class Filtering(Stage):
@@ -33,7 +35,10 @@ class Filtering(Stage):
 
     @property
     def channel_step(self) -> int:
-        return self.target.panel * self.target.lanes
+        """Nine vectors are 3 + 3 + 3, since a panel of one would crawl."""
+        vectors = self.vectors(range(self.channels))
+        panels = -(-vectors // self.target.panel)
+        return -(-vectors // panels) * self.target.lanes
 
     @property
     def weight_floats(self) -> int:
@@ -131,6 +136,7 @@ class Direct(Filtering):
     def calls(self, box: Box) -> Iterator[Call]:
         weights = FloatPtr.to(self.packed.weights)
         rows, row_stride, columns, column_stride = self.taps(box.x)
+        light = self.window.taps == 1 and 4 * self.weight_floats <= LIGHT_BYTES
         addend = self.other.view if self.other else View(NULL, 0, 0)
         for panel in self.panels(box.channels):
             (inputs, offset), vectors = self._reaches[panel.start], self.vectors(panel)
@@ -155,7 +161,7 @@ class Direct(Filtering):
                     self.slope if last else 1,
                     *(addend.rows_from(box.rows.start, panel.start) if last else (NULL, 0, 0)),
                 )
-                yield Call(arguments, vectors)
+                yield Call(arguments, calls.matmul_variant(vectors, light=light))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -184,9 +190,13 @@ class Depthwise(Filtering):
     def calls(self, box: Box) -> Iterator[Call]:
         planes = self.planes(box, box.channels.start, box.channels.start)
         own = self.vectors(box.channels), self.weights_at(box.channels)
-        arguments = calls.Depthwise(*planes, *own, *self.taps(box.x), self.slope)
-        fitting = (tile for tile in calls.DEPTHWISE_TILES if tile <= arguments.pixels)
-        yield Call(arguments, min(fitting, key=lambda t: -(-arguments.pixels // t) * (t + 3)))
+        taps, across = self.taps(box.x), (self.window.size[1], self.window.stride[1])
+        if self.window.dilation == 1 and across in calls.SLIDING:
+            x = planes[0], box.x.pixel, planes[2]
+            arguments = calls.Slide(*x, *planes[3:], *own, *taps[:2], self.slope)
+            yield Call(arguments, calls.SLIDING.index(across))
+        else:
+            yield Call(calls.Depthwise(*planes, *own, *taps, self.slope))
 
 
 @dataclass(eq=False, kw_only=True)

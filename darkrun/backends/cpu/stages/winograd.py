@@ -69,12 +69,8 @@ class Winograd(Filtering):
         """Narrow panels run slower, but give a small map enough tasks for many threads."""
         width, runs = super().channel_step, -(-self.tiles // 4)
         while width > self.target.lanes and runs * -(-self.channels // width) < self.threads * 0.7:
-            width //= 2
+            width = self.target.padded(width // 2)
         return width
-
-    @property
-    def panel_width(self) -> int:
-        return min(self.channel_step, self.target.padded(self.channels))
 
     @property
     def row_step(self) -> int:
@@ -102,7 +98,7 @@ class Winograd(Filtering):
         each run, which must then be long enough to pay for that.
         """
         spare, tall = costs.CACHE - 4 * self.weight_floats, self.target.tile_rows(self.target.panel)
-        each = 4 * self.scheme.points * (self.tile_stride + self.panel_width)
+        each = 4 * self.scheme.points * (self.tile_stride + self.channel_step)
         if spare >= 2 * tall * each:
             return 2 * tall
         return max(4, min(8, costs.CACHE // each // tall)) * tall
@@ -114,10 +110,13 @@ class Winograd(Filtering):
         return self.scheme.points * _point_stride(tiles, self.tile_stride)
 
     def product_floats(self, tiles: int) -> int:
-        return self.scheme.points * _point_stride(tiles, self.panel_width)
+        return self.scheme.points * _point_stride(tiles, self.channel_step)
 
     def transforms_at(self, start: FloatPtr, tiles: int) -> View:
         return View(start, self.tile_stride, _point_stride(tiles, self.tile_stride))
+
+    def products_at(self, start: FloatPtr, tiles: int) -> View:
+        return View(start, self.channel_step, _point_stride(tiles, self.channel_step))
 
     def chainable(self, threads: int) -> bool:
         """Only on large maps, where bands of whole tiles are fine enough to share out evenly."""
@@ -161,7 +160,7 @@ class Winograd(Filtering):
     def convolve(self, tiles: range, box: Box) -> Iterator[Call]:
         transforms = self.transforms_at(box.room, len(tiles))
         yield self.transform(tiles, box.x, transforms)
-        products = box.room + self.transform_floats(len(tiles))
+        products = self.products_at(box.room + self.transform_floats(len(tiles)), len(tiles))
         for panel in self.panels(box.channels):
             yield from self.finish(tiles, panel, transforms, products, box.out)
 
@@ -189,23 +188,17 @@ class Winograd(Filtering):
         return Call(arguments, self.scheme.variant)
 
     def finish(
-        self, tiles: range, panel: range, transforms: View, room: FloatPtr, out: View
+        self, tiles: range, panel: range, transforms: View, products: View, out: View
     ) -> Iterator[Call]:
         """Multiply transformed tiles by one panel, and transform the products into ``out``."""
-        vectors, depth, (rows, first) = (
-            self.vectors(panel),
-            self.source.shape.c,
-            self._rows_of(tiles),
-        )
-        width = vectors * self.target.lanes
-        products = room, width, _point_stride(len(tiles), width)
-        size = len(tiles), self.scheme.points
-        weights = self.weights_at(panel), depth, depth * width
-        x = transforms.rows_from(0)
-        yield Call(Matmul(*x, *products, *size, *weights), vectors)
+        vectors, depth = self.vectors(panel), self.source.shape.c
+        x, sums = transforms.rows_from(0), products.rows_from(0)
+        weights = self.weights_at(panel), depth, depth * vectors * self.target.lanes
+        yield Call(Matmul(*x, *sums, len(tiles), self.scheme.points, *weights), vectors)
+        rows, first = self._rows_of(tiles)
         addend = self.other.view if self.other else View(NULL, 0, 0)
         arguments = TransformOutput(
-            *products,
+            *sums,
             self.across,
             first,
             len(tiles),
@@ -308,4 +301,5 @@ class _Panels(_AllTransforms):
         stage, runs, room = self.stage, self._runs, FloatPtr.slot(SCRATCH)
         for panel in stage.panels(range(stage.channels)):
             for run in runs:
-                yield stage.finish(run, panel, self._from(run.start), room, stage.output.view)
+                products = stage.products_at(room, len(run))
+                yield stage.finish(run, panel, self._from(run.start), products, stage.output.view)
