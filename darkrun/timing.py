@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,8 @@ def peak_memory() -> int:
         this_process, size = ctypes.c_void_p(-1), ctypes.sizeof(counters)
         ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, size)
         return int(counters[1])
+    if sys.platform == "linux":  # Its getrusage counts the parent's peak from before exec.
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     import resource
 
     unit = 1 if sys.platform == "darwin" else 1024

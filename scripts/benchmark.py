@@ -2,7 +2,8 @@
 
     python scripts/benchmark.py [PART...] [--also MODEL.cfg[:WxH]]... [--chart FILE]
 
-Prints the Markdown tables of docs/performance.md. Run nothing else meanwhile.
+Prints the Markdown tables of docs/performance.md. Run nothing else meanwhile. Memory is read
+as Linux reports it.
 """
 
 import argparse
@@ -50,7 +51,6 @@ PEER_NAMES = {
 FIRST_RESULT = """
 import json, sys, time
 import numpy as np
-from darkrun.timing import peak_memory
 runner, threads, side, frames, *files = sys.argv[1:]
 x = np.ones((1, 3, int(side), int(side)), np.float32)
 if runner == "darkrun":
@@ -67,7 +67,8 @@ run(x)
 seconds = time.perf_counter() - start
 for _ in range(int(frames) - 1):
     run(x)
-print(json.dumps([seconds, peak_memory() / 1e6]))
+peak = open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
+print(json.dumps([seconds, int(peak) * 1024 / 1e6]))
 """
 
 
@@ -143,33 +144,30 @@ def built_in(name, threads):
     return darkrun.load(graph, darkrun.random_weights(graph), threads=threads)
 
 
-def quiet_heads(network, x):
-    """Random weights would find thousands of objects. Lower objectness until 20 cells pass."""
-    graph, arrays = network.graph, [dict(layer) for layer in network.weights.layers]
-    logits = network.forward(x, layers=[index - 1 for index in graph.heads])
-    for (index, head), values in zip(graph.heads.items(), logits, strict=True):
-        tenth = np.sort(values[0, 4 :: head.entries], axis=None)[-10]
-        arrays[index - 1]["bias"] = arrays[index - 1]["bias"].copy()
-        arrays[index - 1]["bias"][4 :: head.entries] -= tenth + np.log(3)
-    return darkrun.load(graph, darkrun.Weights(tuple(arrays)), threads=network.backend.threads)
+def like_trained(network, frame):
+    """Random weights find objects everywhere. Gives biases and a threshold that leave 100 boxes."""
+    graph, weights = network.graph, network.weights
+    for index, head in graph.heads.items():
+        weights.layers[index - 1]["bias"][head.coords :: head.entries] -= 4
+        weights.layers[index - 1]["bias"][head.coords + 1 :: head.entries] += 8
+    network = darkrun.load(graph, weights, threads=network.backend.threads)
+    return network, network.detect(frame, threshold=0, nms=0)[100].confidence
 
 
 def ratios(args):
     rng = np.random.default_rng(0)
-    frame = rng.integers(0, 256, (720, 1280, 3), np.uint8)
-    frame = np.asarray(Image.fromarray(frame[:18, :32]).resize((1280, 720), Image.BICUBIC))
-    x = np.asarray(Image.fromarray(frame).resize((416, 416)), np.float32).transpose(2, 0, 1)
-    x = np.ascontiguousarray(x[None] / 255)
+    frame, x = rng.integers(0, 256, (720, 1280, 3), np.uint8), rng.random((1, 3, 416, 416), "f")
     xnor = built_in("yolov3-tiny_xnor", args.threads)
     _, v3 = against_peers(HEADLINE[0], args.threads, xnor=lambda: xnor.forward(x))
     v3_peer = min(v3[name] for name in PEER_NAMES)
-    v4, single = quiet_heads(built_in("yolov4-tiny", args.threads), x), built_in("yolov4-tiny", 1)
+    v4, threshold = like_trained(built_in("yolov4-tiny", args.threads), frame)
+    single = built_in("yolov4-tiny", 1)
     grads = [np.ones_like(output) for output in v4.forward(x)]
     t = race(
         {
             "forward": lambda: v4.forward(x),
             "single": lambda: single.forward(x),
-            "detect": lambda: v4.detect(frame),
+            "detect": lambda: v4.detect(frame, threshold=threshold),
             "gradient": lambda: v4.gradient(x, grads),
         },
         rounds=10,

@@ -87,29 +87,25 @@ def _transposed(
     Each phase of the stride gets its own filters, whose results are then interleaved. That spares
     the multiplications by zero that spreading ``g`` out would cost.
     """
-    made, key = _reversed.setdefault(filters, {}), (window.stride, window.dilation, groups)
+    made, key = _reversed.setdefault(filters, {}), (window, groups)
     if key not in made:
         made[key] = _phase_filters(filters, window, groups)
     (sy, sx), (rows, columns) = window.stride, made[key].raw.shape[2:]
-    if (sy, sx) == (1, 1):
-        padding = [
-            [reach - 1 - pad for reach, pad in zip(window.reach, side, strict=True)]
-            for side in (window.before, window.after)
-        ]
-        if min(map(min, padding)) >= 0:
-            before, after = ((side[0], side[1]) for side in padding)
-            return p.emit(
-                Conv(
-                    made[key], Window(window.size, (1, 1), before, after, window.dilation), groups
-                ),
-                g,
-            )
     dilation = window.dilation if (sy, sx) == (1, 1) else 1
-    full = (rows - 1) * dilation, (columns - 1) * dilation
-    z = p.emit(Conv(made[key], Window((rows, columns), (1, 1), full, full, dilation), groups), g)
-    _, h, w = p[z].shape
-    z = p.emit(Rearrange((source.c, sy, sx, h, w), (0, 3, 1, 4, 2), (source.c, h * sy, w * sx)), z)
-    return p.emit(Sample(source.plane, start=window.before), z)
+
+    def edges(axis: int, taps: int) -> tuple[int, int, int]:
+        """The padding before and after, and the cells to crop where less than none is wanted."""
+        stride = window.stride[axis]
+        skipped, wanted = -(-window.before[axis] // stride), -(-source.plane[axis] // stride)
+        before, after = (taps - 1) * dilation - skipped, skipped + wanted - p[g].shape.plane[axis]
+        return max(before, 0), max(after, 0), max(-before, 0) * stride
+
+    before, after, start = zip(edges(0, rows), edges(1, columns), strict=True)
+    z = p.emit(Conv(made[key], Window((rows, columns), (1, 1), before, after, dilation), groups), g)
+    if (sy, sx) != (1, 1):
+        (_, h, w), c = p[z].shape, source.c
+        z = p.emit(Rearrange((c, sy, sx, h, w), (0, 3, 1, 4, 2), (c, h * sy, w * sx)), z)
+    return z if p[z].shape == source else p.emit(Sample(source.plane, start=start), z)
 
 
 def _phase_filters(filters: Filters, window: Window, groups: int) -> Filters:
@@ -117,10 +113,12 @@ def _phase_filters(filters: Filters, window: Window, groups: int) -> Filters:
     weights, (sy, sx) = filters.folded(), window.stride
     count, depth = len(weights) // groups, weights.shape[1]
     dilation = 1 if (sy, sx) == (1, 1) else window.dilation  # Else it is spelled out in zeros.
-    height, width = ((size - 1) * dilation + 1 for size in window.size)
-    rows, columns = -(-height // sy), -(-width // sx)
+    # Leading zeros make the padding whole strides, so that phase 0 is the image's first cell.
+    top, left = -window.before[0] % sy, -window.before[1] % sx
+    bottom, right = top + (window.size[0] - 1) * dilation, left + (window.size[1] - 1) * dilation
+    rows, columns = bottom // sy + 1, right // sx + 1
     spread = np.zeros((len(weights), depth, rows * sy, columns * sx), np.float32)
-    spread[:, :, :height:dilation, :width:dilation] = weights
+    spread[:, :, top : bottom + 1 : dilation, left : right + 1 : dilation] = weights
     phases = spread.reshape(groups, count, depth, rows, sy, columns, sx)[:, :, :, ::-1, :, ::-1]
     return Filters.plain(phases.transpose(0, 2, 4, 6, 1, 3, 5).reshape(-1, count, rows, columns))
 

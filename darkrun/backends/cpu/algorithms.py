@@ -13,7 +13,7 @@ from darkrun.program.program import Program, Tensor
 
 # Transformed weights are up to nine times larger. They may take this many bytes, or this multiple
 # of the weights file, whichever is more.
-FREE_BYTES, GROWTH = 256 << 20, 2.3
+FREE_BYTES, GROWTH = 256 << 20, 2.1
 
 
 class _Option(NamedTuple):

@@ -283,10 +283,15 @@ class FollowMaxima(NamedTuple):
 
     guide: FloatPtr
     guide_pixel: int
-    large: FloatPtr
+    guide_line: int
+    large: FloatPtr  # Its rows from ``first_row`` up to ``stop_row``.
     large_pixel: int
+    large_line: int
+    first_row: int
+    stop_row: int
     small: FloatPtr
     small_pixel: int
+    small_line: int
     pixels: int
     lines: int
     vectors: int

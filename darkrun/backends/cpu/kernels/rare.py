@@ -44,27 +44,30 @@ def follow_maxima(f: FollowMaxima) -> None:
             left = f.left + pixel * f.stride_x
             rows = range(max(top, 0), min(top + f.rows, f.height))
             columns = range(max(left, 0), min(left + f.columns, f.width))
+            across = columns.stop - columns.start
+            own_rows = range(max(rows.start, f.first_row), min(rows.stop, f.stop_row))
             for lane in range(0, f.vectors * LANES, LANES):
-                most, winner, cell = full(LOWEST, 1, 1), full(-1, 1, 1), 0
+                most, winner = full(LOWEST, 1, 1), full(-1, 1, 1)
                 for i in rows:
                     for j in columns:
-                        v = load(f.guide + ((i * f.width + j) * f.guide_pixel + lane))
-                        most, winner, cell = (
-                            maximum(v, most),
-                            if_greater(v, most, cell, winner),
-                            cell + 1,
+                        v = load(f.guide + (i * f.guide_line + j * f.guide_pixel + lane))
+                        winner = if_greater(
+                            v, most, (i - rows.start) * across + j - columns.start, winner
                         )
-                small = f.small + ((line * f.pixels + pixel) * f.small_pixel + lane)
-                value, cell = full(0, 1, 1) if f.mode == PICK else load(small), 0
-                for i in rows:
+                        most = maximum(v, most)
+                small = f.small + (line * f.small_line + pixel * f.small_pixel + lane)
+                value = full(0, 1, 1) if f.mode == PICK else load(small)
+                for i in own_rows:
                     for j in columns:
-                        large = f.large + ((i * f.width + j) * f.large_pixel + lane)
-                        old = load(large)
+                        place = (i - f.first_row) * f.large_line + j * f.large_pixel + lane
+                        old, cell = (
+                            load(f.large + place),
+                            (i - rows.start) * across + j - columns.start,
+                        )
                         if f.mode == PICK:
                             value = if_equal(winner, cell, old, value)
                         else:
                             new = old + value if f.mode == ACCUMULATE else value
-                            store(large, if_equal(winner, cell, new, old))
-                        cell += 1
+                            store(f.large + place, if_equal(winner, cell, new, old))
                 if f.mode == PICK:
                     store(small, value)

@@ -44,7 +44,7 @@ class PoolWindows(Stage):
 
 @dataclass(eq=False, kw_only=True)
 class AtMaxima(Stage):
-    """``other`` is the tensor that was pooled. Windows may overlap, so rows are not split."""
+    """``other`` is the tensor that was pooled. A box writes only its own rows of each window."""
 
     name = "unpool"
     effort = 6
@@ -53,32 +53,37 @@ class AtMaxima(Stage):
     mode: int
     window: Window | None = None
 
-    @property
-    def row_step(self) -> int:
-        return self.output.shape.h
-
-    def chainable(self, threads: int) -> bool:
-        return False
+    def _windows(self, rows: range) -> range:
+        """The rows of windows that a box needs."""
+        if self.mode == PICK:
+            return rows
+        window = self.pooled_by
+        size, stride, top = window.size[0], window.stride[0], window.before[0]
+        touching = range((rows.start + top - size) // stride + 1, (rows[-1] + top) // stride + 1)
+        return clipped(touching, self.source.shape.h)
 
     def calls(self, box: Box) -> Iterator[Call]:
         assert self.other
         first, vectors, window = box.channels.start, self.vectors(box.channels), self.pooled_by
         large, small = (box.x, box.out) if self.mode == PICK else (box.out, box.x)
-        (_, height, width), (_, lines, pixels) = self.other.shape, window.over(self.other.shape)
+        (_, height, width), windows = self.other.shape, self._windows(box.rows)
+        rows = range(height) if self.mode == PICK else box.rows
         if self.mode != PICK:
-            out = large.rows_from(0, first)
-            yield Call(Copy(*out, *out, width, height, 0, vectors * self.target.lanes))
+            out = large.rows_from(rows.start, first)
+            yield Call(Copy(*out, *out, width, len(rows), 0, vectors * self.target.lanes))
         yield Call(
             FollowMaxima(
-                *self.other.view.rows_from(0, first)[:2],
-                *large.rows_from(0, first)[:2],
-                *small.rows_from(0, first)[:2],
-                pixels,
-                lines,
+                *self.other.view.rows_from(0, first),
+                *large.rows_from(rows.start, first),
+                rows.start,
+                rows.stop,
+                *small.rows_from(windows.start, first),
+                window.over(self.other.shape).w,
+                len(windows),
                 vectors,
                 height,
                 width,
-                -window.before[0],
+                windows.start * window.stride[0] - window.before[0],
                 -window.before[1],
                 *window.size,
                 *window.stride,
