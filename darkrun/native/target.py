@@ -28,6 +28,11 @@ class Target:
         return "avx512vpopcntdq" in self.needs
 
     @property
+    def signs_per_word(self) -> int:
+        """Where a shuffle counts bits, a byte holds only the four that it can look up at once."""
+        return 16 if "avx2" in self.needs and not self.word_popcount else 32
+
+    @property
     def panel(self) -> int:
         """The vectors across a register tile."""
         return self.registers // 8

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkrun.backends.cpu.kernels.calls import Matmul
+from darkrun.backends.cpu.kernels.calls import Matmul, matmul_variant
 from darkrun.backends.cpu.memory import allocate
 from darkrun.backends.cpu.plan import Plan
 from darkrun.backends.cpu.stages.base import Stage
@@ -50,17 +50,14 @@ def profile(plan: Plan, inputs: Sequence[Floats], seconds: float) -> list[Row]:
 
 def peak_multiplies(target: Target, threads: int) -> float:
     """Multiply-adds a second of the matrix kernel, on data in each core's nearest cache."""
-    rows, width, depth, lines = (
-        target.tile_rows(target.panel),
-        target.panel * target.lanes,
-        80,
-        5000,
-    )
+    rows, width = target.tile_rows(target.panel), target.panel * target.lanes
+    depth, lines = min(256, 5120 // width), 3000
     x = FloatPtr.slot(SCRATCH)
-    out, weights = x + 1024, x + 2048
-    task = [Call(Matmul(x, depth, 0, out, width, 0, rows, lines, weights, depth), target.panel)]
+    out, weights = x + 2048, x + 3072
+    arguments = Matmul(x, depth, 0, out, width, 0, rows, lines, weights, depth, bias=weights)
+    task = [Call(arguments, matmul_variant(target.panel, light=True))]
     tape, best = Tape([[task] * 4 * threads], target), float("inf")
-    scratch = [allocate(2048 + depth * width) for _ in range(threads)]
+    scratch = [allocate(3072 + depth * width) for _ in range(threads)]
     for _ in range(20):
         start = time.perf_counter()
         tape.run(threads, scratch=scratch)

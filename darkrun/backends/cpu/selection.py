@@ -163,7 +163,7 @@ class Selection:
     def _signs_of(self, tensor: Tensor) -> Value:
         if tensor not in self._signs:
             x = self._value(tensor)
-            words = -(-x.shape.c // binary.WORD)
+            words = -(-x.shape.c // self.target.signs_per_word)
             bits = Value(x.shape.with_channels(words), words)
             self._signs[tensor] = self._add(binary.Signs, x, bits)
         return self._signs[tensor]

@@ -53,7 +53,7 @@ def matmul_variant(vectors: int, *, light: bool = False) -> int:
 
 @defined_in("binary")
 class BinaryMatmul(NamedTuple):
-    """``out = rectify(α·(terms − 2·mismatches) + bias)``, over words of 32 signs."""
+    """``out = rectify(α·(terms − 2·mismatches) + bias)``, over words of signs."""
 
     x: FloatPtr
     x_pixel: int
@@ -77,7 +77,7 @@ class BinaryMatmul(NamedTuple):
 
 @defined_in("binary")
 class PackSigns(NamedTuple):
-    """Bit i of word j is whether channel 32·j + i is above zero."""
+    """Whether each channel is above zero. Each byte of a word has its signs in its low bits."""
 
     x: FloatPtr
     x_pixel: int

@@ -12,8 +12,6 @@ from darkrun.backends.cpu.stages.base import Box, Stage
 from darkrun.backends.cpu.stages.direct import Filtering
 from darkrun.native.abi import Call, FloatPtr, IntPtr
 
-WORD = 32
-
 
 @dataclass(eq=False, kw_only=True)
 class Signs(Stage):
@@ -27,11 +25,11 @@ class Signs(Stage):
 
     @property
     def channel_step(self) -> int:
-        return WORD
+        return self.target.signs_per_word
 
     def calls(self, box: Box) -> Iterator[Call]:
         first = box.channels.start
-        planes = self.planes(box, first, first // WORD)
+        planes = self.planes(box, first, first // self.channel_step)
         yield Call(PackSigns(*planes[:3], IntPtr(planes[3]), *planes[4:], len(box.channels)))
 
 
@@ -56,13 +54,15 @@ class Xnor(Filtering):
 
     @property
     def cycles(self) -> float:
-        return (self._words * (1 if self.target.word_popcount else 3) + 4) * self.output_vectors
+        return (self._words * (1 if self.target.lanes > 4 else 3) + 4) * self.output_vectors
 
     def pack(self, packer: Packer) -> Packed:
         packed, (count, depth) = self.empty(), self.filters.raw.shape[:2]
-        bits = np.zeros((count, self.window.taps, self.source.shape.c * WORD), bool)
+        signs = self.target.signs_per_word
+        bits = np.zeros((count, self.window.taps, self.source.shape.c * signs), bool)
         bits[:, :, :depth] = self.filters.positive().reshape(count, depth, -1).transpose(0, 2, 1)
-        words = np.packbits(bits, axis=2, bitorder="little").view("<u4").reshape(count, -1)
+        by_byte = np.packbits(bits.reshape(count, -1, signs // 4), axis=2, bitorder="little")
+        words = by_byte.reshape(count, -1).view("<u4")
         for panel in self.panels(range(count)):
             width = self.target.padded(len(panel))
             block = packed.weights[panel.start * self._words :][: width * self._words]

@@ -128,10 +128,11 @@ class Winograd(Filtering):
         return super().rows_read(range(rows.start, -(-rows.stop // self.row_step) * self.row_step))
 
     def alone(self, threads: int) -> list[Step]:
-        runs = -(-self.tiles // self.run_length)
-        if runs >= 2 * threads or len(self.panels(range(self.channels))) == 1:
+        """Either each task reads all weights, or each reads all transformed tiles: the lesser."""
+        runs, floats = -(-self.tiles // self.run_length), self.transform_floats(self.tiles)
+        one_panel = self.channels <= self.channel_step
+        if one_panel or (floats > self.weight_floats and runs >= threads):
             return [_Runs(self, min(-(-runs // threads) * threads, self.tiles))]
-        floats = self.transform_floats(self.tiles)
         transforms = Value(Shape(floats, 1, 1), floats)
         return [_AllTransforms(self, transforms, threads), _Panels(self, transforms, threads)]
 
