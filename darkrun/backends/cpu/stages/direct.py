@@ -192,8 +192,9 @@ class Depthwise(Filtering):
         own = self.vectors(box.channels), self.weights_at(box.channels)
         taps, across = self.taps(box.x), (self.window.size[1], self.window.stride[1])
         if self.window.dilation == 1 and across in calls.SLIDING:
-            x = planes[0], box.x.pixel, planes[2]
-            arguments = calls.Slide(*x, *planes[3:], *own, *taps[:2], self.slope)
+            arguments = calls.Slide(
+                planes[0], box.x.pixel, *planes[2:], *own, *taps[:2], self.slope
+            )
             yield Call(arguments, calls.SLIDING.index(across))
         else:
             yield Call(calls.Depthwise(*planes, *own, *taps, self.slope))
