@@ -212,9 +212,34 @@ def test_indexes_suit_old_and_new_scripts():
     assert (
         np.array(boxes)[kept].tolist() == [np.array(boxes)[i].tolist() for i in kept] == boxes[1:]
     )
+    assert (kept[None, :].tolist(), kept[:, None].tolist()) == ([[1, 2]], [[1], [2]])
+    with pytest.raises(IndexError):
+        kept[2]
     none = dnn.NMSBoxes([], [], 0.5, 0.4)
     assert none == ()
     assert none.flatten().tolist() == []
+
+
+def test_detect_takes_a_umat_and_its_class_ids_suit_old_scripts(rng):
+    model = dnn.DetectionModel(case_net("yolo")[0])
+    model.setInputParams(scale=1 / 255, size=(32, 32))
+    frame = rng.integers(0, 256, (48, 64, 3), np.uint8)
+    class_ids, scores, boxes = want = model.detect(frame, 0.2, 0.4)
+    assert len(class_ids) == len(scores) == len(boxes) > 0
+    assert ["abc"[k[0]] for k in class_ids] == ["abc"[k] for k in class_ids]
+    for got, expected in zip(model.detect(cv2.UMat(frame), 0.2, 0.4), want, strict=True):
+        assert_array_equal(got, expected)
+
+
+def test_the_module_can_take_the_place_of_opencvs():
+    script = """
+import cv2, numpy
+from darkrun.compat import dnn
+cv2.dnn = dnn
+assert cv2.dnn.blobFromImage(numpy.zeros((4, 5, 3), "uint8")).shape == (1, 3, 4, 5)
+assert cv2.dnn.NMSBoxes([[0, 0, 5, 5]], [0.9], 0.5, 0.5)[0][0] == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_perf_profile_and_preferences():

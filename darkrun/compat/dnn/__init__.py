@@ -9,13 +9,14 @@ Any name that is not defined here, such as ``blobFromImage``, is the installed O
 
 from typing import Any
 
+import cv2
+
 from darkrun.compat.dnn.indexes import Indexes, NoIndexes, as_indexes
 from darkrun.compat.dnn.models import ClassificationModel, DetectionModel, Model
 from darkrun.compat.dnn.net import Net
 from darkrun.compat.dnn.opencv import opencv_dnn
 from darkrun.compat.dnn.reading import readNet, readNetFromDarknet
 from darkrun.compat.unsupported import UnsupportedError
-from darkrun.vision.video import opencv as _opencv
 
 __all__ = [
     "ClassificationModel",
@@ -31,13 +32,11 @@ __all__ = [
 
 def NMSBoxes(*args: Any, **keywords: Any) -> Indexes | NoIndexes:
     """OpenCV's own, with a result whose items can be taken as ``i`` or as ``i[0]``."""
-    return as_indexes(opencv_dnn().NMSBoxes(*args, **keywords))
+    return as_indexes(opencv_dnn.NMSBoxes(*args, **keywords))
 
 
 def install() -> None:
     """Put the readers, the model classes and ``NMSBoxes`` into ``cv2``, for code not yours."""
-    cv2 = _opencv()
-    opencv_dnn()  # Remembers what is about to be replaced.
     for function in readNet, readNetFromDarknet, NMSBoxes:
         setattr(cv2.dnn, function.__name__, function)
     for model in Model, ClassificationModel, DetectionModel:
@@ -46,6 +45,6 @@ def install() -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name.startswith("_") or not hasattr(opencv_dnn(), name):
+    if name.startswith("_") or not hasattr(opencv_dnn, name):
         raise UnsupportedError(f"neither darkrun nor the installed OpenCV has dnn.{name}")
-    return getattr(opencv_dnn(), name)
+    return getattr(opencv_dnn, name)

@@ -24,10 +24,10 @@ class Indexes(np.ndarray[Any, np.dtype[np.int32]]):
     """A flat array that can also be read as a column."""
 
     def __getitem__(self, key: Any) -> Any:
-        plain = np.asarray(self)
-        if plain.ndim == 1 and isinstance(key, tuple) and len(key) == 2 and key[1] is not None:
-            return plain[:, None][key]
-        found = super().__getitem__(key)
+        try:
+            found = super().__getitem__(key)
+        except IndexError:  # Such as [:, 0]. A place past the end fails in a column too.
+            return np.asarray(self)[..., None][key]
         return Index(found) if isinstance(found, np.int32) else found
 
     def __iter__(self) -> Iterator[Any]:

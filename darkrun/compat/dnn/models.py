@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from darkrun.compat.dnn.indexes import Indexes
 from darkrun.compat.dnn.net import Net, Scalar, per_channel
 from darkrun.compat.dnn.opencv import opencv_dnn
 from darkrun.compat.dnn.reading import is_darknet, readNet
@@ -28,7 +30,7 @@ class Model:
         ours = any(isinstance(x, Net) for x in (*args, *keywords.values()))
         if ours or is_darknet(*args, **keywords) or cls.__module__ != __name__:
             return super().__new__(cls)
-        return getattr(opencv_dnn(), cls.__name__)(*args, **keywords)
+        return getattr(opencv_dnn, cls.__name__)(*args, **keywords)
 
     def __init__(self, model: Any = None, config: Any = "", *, network: Net | None = None) -> None:
         given = network or model
@@ -95,13 +97,10 @@ class Model:
 
     def predict(self, frame: Frame) -> tuple[Floats, ...]:
         """The output layers' blobs for one picture."""
-        if not isinstance(frame, np.ndarray) or frame.ndim not in (2, 3) or not frame.size:
-            what = f"has the shape {frame.shape}" if hasattr(frame, "shape") else "is no array"
-            cure = "give one picture, as cv2.imread does; it gives None for what it cannot read"
-            raise ArgumentError(f"the frame {what}", cure)
+        frame = _as_frame(frame)
         if self._size is None:
             raise ArgumentError("the input size is not set", "call setInputParams or setInputSize")
-        blob = opencv_dnn().blobFromImage(frame, 1, self._size, self._mean, self._swap, self._crop)
+        blob = opencv_dnn.blobFromImage(frame, 1, self._size, self._mean, self._swap, self._crop)
         blob *= per_channel(self._scale, blob.shape[1], "scale", repeat=True)
         self._net.setInput(blob)
         wanted = [self._net.getLayer(name) for name in self._outputs]
@@ -141,25 +140,44 @@ class DetectionModel(Model):
 
     def detect(
         self, frame: Frame, confThreshold: float = 0.5, nmsThreshold: float = 0.0
-    ) -> tuple[Integers, Floats, Integers] | tuple[tuple[()], tuple[()], tuple[()]]:
+    ) -> tuple[Indexes, Floats, Integers] | tuple[tuple[()], tuple[()], tuple[()]]:
         """Class ids, confidences, and boxes as left, top, width and height in pixels."""
         heads = [self._net.getLayer(name).type == "Region" for name in self._outputs]
         if not any(heads):
             raise ArgumentError("this network has no detection head", "use ClassificationModel")
+        frame = _as_frame(frame)
         outputs = (rows for rows, head in zip(self.predict(frame), heads, strict=True) if head)
         found = [_confident(rows, confThreshold) for rows in outputs]
         class_ids, scores, fractions = (np.concatenate(part) for part in zip(*found, strict=True))
-        boxes, keep = _in_pixels(fractions, frame), np.arange(len(scores))
+        boxes = _in_pixels(fractions, frame)
         if nmsThreshold:
             groups = np.zeros_like(class_ids) if self._across_classes else class_ids
-            kept: list[int] = []
-            for rivals in (np.flatnonzero(groups == group) for group in np.unique(groups)):
-                chosen = opencv_dnn().NMSBoxes(
-                    boxes[rivals].tolist(), scores[rivals].tolist(), confThreshold, nmsThreshold
-                )
-                kept.extend(rivals[np.ravel(chosen).astype(int)])
-            keep = np.array(kept, int)
-        return (class_ids[keep], scores[keep], boxes[keep]) if len(keep) else ((), (), ())
+            kept = _survivors(boxes, scores, groups, confThreshold, nmsThreshold)
+            class_ids, scores, boxes = class_ids[kept], scores[kept], boxes[kept]
+        return (class_ids.view(Indexes), scores, boxes) if len(scores) else ((), (), ())
+
+
+def _as_frame(given: object) -> Frame:
+    frame = given.get() if isinstance(given, cv2.UMat) else given
+    if not isinstance(frame, np.ndarray) or frame.ndim not in (2, 3) or not frame.size:
+        what = f"has the shape {frame.shape}" if hasattr(frame, "shape") else "is no array"
+        cure = "give one picture, as cv2.imread does; it gives None for what it cannot read"
+        raise ArgumentError(f"the frame {what}", cure)
+    return frame
+
+
+def _survivors(
+    boxes: Integers, scores: Floats, groups: Integers, threshold: float, overlap: float
+) -> list[int]:
+    """The boxes that OpenCV's NMS keeps within each group, by group and then by score."""
+    kept: list[int] = []
+    for group in np.unique(groups):
+        rivals = np.flatnonzero(groups == group)
+        chosen = opencv_dnn.NMSBoxes(
+            boxes[rivals].tolist(), scores[rivals].tolist(), threshold, overlap
+        )
+        kept.extend(rivals[np.ravel(chosen).astype(int)])
+    return kept
 
 
 def _confident(rows: Floats, threshold: float) -> tuple[Integers, Floats, Floats]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -20,7 +21,6 @@ from darkrun.engine import Engine
 from darkrun.errors import ArgumentError, BackendError, WeightsError, listed, quoted, warn
 from darkrun.graph.graph import Graph
 from darkrun.graph.keys import closest
-from darkrun.vision.video import opencv
 from darkrun.weights.values import Floats, Weights
 
 Scalar = float | Sequence[float]
@@ -163,9 +163,9 @@ class Net:
         self._require_graph()
         if self._blob is None:
             raise ArgumentError("the net has no input", "call setInput(blob) before forward")
-        start = opencv().getTickCount()
+        start = cv2.getTickCount()
         outputs = self._run(self._blob, wanted, nms)
-        self._ticks = opencv().getTickCount() - start
+        self._ticks = cv2.getTickCount() - start
         return outputs
 
     def _run(self, blob: Floats, wanted: list[Layer], nms: bool) -> tuple[Floats, ...]:
@@ -202,7 +202,7 @@ def per_channel(values: Scalar, channels: int, what: str, repeat: bool = False) 
 
 
 def _constant_name(prefix: str, value: int) -> str:
-    names = {n: v for n, v in vars(opencv_dnn()).items() if n.startswith(prefix)}
+    names = {n: v for n, v in vars(opencv_dnn).items() if n.startswith(prefix)}
     for name, known in names.items():
         if isinstance(value, numbers.Integral) and value == known:
             return name.removeprefix(prefix)

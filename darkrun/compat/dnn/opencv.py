@@ -1,12 +1,8 @@
-"""The installed OpenCV's own ``cv2.dnn``, whatever ``install`` has put there since."""
+"""The installed OpenCV's own ``cv2.dnn``, whatever a script or ``install`` puts there later."""
 
-from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from darkrun.vision.video import opencv
+import cv2
 
-
-@cache
-def opencv_dnn() -> Any:
-    return SimpleNamespace(**vars(opencv().dnn))
+opencv_dnn: Any = SimpleNamespace(**vars(cv2.dnn))

@@ -43,7 +43,7 @@ def readNet(*args: Any, **keywords: Any) -> Any:
     A Darknet model's two files may come in either order. Other formats go to OpenCV.
     """
     if not is_darknet(*args, **keywords):
-        return opencv_dnn().readNet(*args, **keywords)
+        return opencv_dnn.readNet(*args, **keywords)
     partial = keywords.pop("allow_partial", False)
     known = {"model", "config", "framework", "bufferModel", "bufferConfig", "engine"}
     if unknown := keywords.keys() - known:
