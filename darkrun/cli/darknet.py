@@ -119,7 +119,9 @@ def command(context: click.Context, /, words: Sequence[str], **loading: Any) -> 
 
     source, say = files.get("PICTURE", files.get("VIDEO")), partial(click.echo, nl=False)
     lines = sys.stdin.buffer if sys.stdin else ()
-    run = commands.Run(network, data, source, encoding, lines, say, go_on, progress_bar, **flags)
+    run = commands.Run(
+        network, data, names, source, encoding, lines, say, go_on, progress_bar, **flags
+    )
     getattr(commands, _ACTIONS[name].function)(run)
     context.exit(1 if failures else 0)
 

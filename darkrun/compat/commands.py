@@ -37,6 +37,7 @@ class Run:
 
     network: Network
     data: str
+    names: Path | None
     source: str | None
     encoding: str | None
     lines: Iterable[bytes]  # Standard input, which names the pictures if there is no source.
@@ -66,10 +67,9 @@ class Run:
     def output(self, name: str) -> Path:
         """``name``, unless writing there would destroy one of the command's own inputs."""
         path, network = as_path(name, "the output"), self.network
-        inputs = [self.data, self.source, network.graph.path, network.weights.path]
-        if os.path.exists(path) and any(
-            x and os.path.exists(x) and path.samefile(x) for x in inputs
-        ):
+        model = [network.graph.path, network.weights.path, self.data, self.names]
+        inputs = [x for x in (*model, self.source or "/dev/stdin") if x and os.path.isfile(x)]
+        if os.path.isfile(path) and any(map(path.samefile, inputs)):
             raise OutputError("is an input of this command", "write to another file", name)
         with writing_errors(name):
             path.parent.mkdir(parents=True, exist_ok=True)

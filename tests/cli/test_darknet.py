@@ -1,6 +1,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -191,8 +193,20 @@ def test_nothing_is_lost(tiny):
     Path("old.json").write_text("[1]")
     darknet(f"detector test {TINY} absent.png -dont_show -out old.json", code=1)
     assert Path("old.json").read_text() == "[1]"
-    for line in "test {} a.png -out tiny.weights", "demo {} clip.avi -out_filename ./clip.avi":
+    for line in [
+        "test {} a.png -out tiny.weights",
+        "test {} a.png -out obj.names",
+        "demo {} clip.avi -out_filename ./clip.avi",
+    ]:
         assert "is an input" in darknet(f"detector {line.format(TINY)} -dont_show", code=1).stderr
+
+
+def test_the_list_on_standard_input_is_not_overwritten(tiny):
+    line = f"-m darkrun darknet detector test {TINY} -dont_show -out valid.txt"
+    with Path("valid.txt").open() as paths:
+        result = subprocess.run([sys.executable, *line.split()], stdin=paths, capture_output=True)
+    assert b"is an input" in result.stderr
+    assert Path("valid.txt").read_text() == "a.png\n"
 
 
 def test_detector_demo(tiny):
