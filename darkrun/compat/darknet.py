@@ -49,6 +49,8 @@ __all__ = [
 Box = tuple[float, float, float, float]  # Centre x and y, width and height, in pixels.
 Detection = tuple[str, str, Box]  # The class's name, and the confidence in percent as text.
 
+_FAR = 1 << 20  # Pixels. Boxes are drawn no further out, since OpenCV counts with 32 bits.
+
 
 @dataclass(eq=False)
 class Image:
@@ -92,11 +94,11 @@ def _path(path: PathLike | bytes) -> PathLike:
 
 
 def network_width(net: Network) -> int:
-    return net.graph.input_shape.w
+    return _as_network(net).graph.input_shape.w
 
 
 def network_height(net: Network) -> int:
-    return net.graph.input_shape.h
+    return _as_network(net).graph.input_shape.h
 
 
 def make_image(w: int, h: int, c: int) -> Image:
@@ -142,7 +144,7 @@ def free_network_ptr(network: Network) -> None:
 
 def predict_image(network: Network, image: Image) -> Floats:
     """The output of the network's last layer, flat: a classifier's probabilities."""
-    return network.forward(_network_input(network, image))[-1].ravel()
+    return _as_network(network).forward(_network_input(network, image))[-1].ravel()
 
 
 def detect_image(
@@ -159,7 +161,7 @@ def detect_image(
     confidences are sorted as text, and ``hier_thresh`` plays no part.
     """
     threshold, limit = fraction(thresh, "thresh"), fraction(nms or 0, "nms")
-    decodable_heads(network.graph)
+    decodable_heads(_as_network(network).graph)
     outputs = network.forward(_network_input(network, image))
     rows = steps.decode(network.graph, outputs, threshold, network.backend).rows
     if limit:
@@ -170,6 +172,13 @@ def detect_image(
         for n, k in np.argwhere(rows[:, 5 : 5 + len(class_names)] > 0).tolist()
     ]
     return sorted(found, key=lambda detection: detection[1])
+
+
+def _as_network(network: object) -> Network:
+    if not isinstance(network, Network):
+        cure = "give the first of the three things that load_network returns"
+        raise ArgumentError(f"the network is of type {type(network).__name__}", cure)
+    return network
 
 
 def _as_image(image: object) -> Image:
@@ -208,9 +217,9 @@ def draw_boxes(
     detections: Iterable[Detection], image: NDArray[Any], colors: Mapping[str, Colour]
 ) -> NDArray[Any]:
     """Draw on the array ``image`` itself, and return it."""
-    cv2, far = opencv(), 2 * max(image.shape)  # OpenCV takes only coordinates of 32 bits.
+    cv2 = opencv()
     for name, percent, box in detections:
-        corner, opposite = np.clip(bbox2points(box), -far, far).reshape(2, 2).tolist()
+        corner, opposite = np.clip(bbox2points(box), -_FAR, _FAR).reshape(2, 2).tolist()
         cv2.rectangle(image, corner, opposite, colors[name])
         caption, above = f"{name} [{float(percent):.2f}]", (corner[0], corner[1] - 5)
         cv2.putText(image, caption, above, cv2.FONT_HERSHEY_SIMPLEX, 0.5, colors[name], 2)

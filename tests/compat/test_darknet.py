@@ -1,6 +1,7 @@
 import ctypes
 import json
 
+import cv2
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -108,3 +109,25 @@ def test_printing_and_drawing(capsys):
 def test_mistakes_are_named(tiny, call, message):
     with pytest.raises(darkrun.DarkrunError, match=message):
         call(tiny[0])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        darknet.network_width,
+        darknet.network_height,
+        lambda network: darknet.predict_image(network, darknet.make_image(4, 4, 3)),
+        lambda network: darknet.detect_image(network, ["a"], darknet.make_image(4, 4, 3)),
+    ],
+)
+def test_something_else_in_place_of_the_network_is_named(call):
+    with pytest.raises(darkrun.ArgumentError, match="the network is of type tuple"):
+        call((None, ["a"], {}))
+
+
+def test_draw_boxes_takes_a_umat():
+    found, colors = [("a", "50.0", (20, 20, 10, 1e12))], {"a": (255, 0, 0)}
+    want = darknet.draw_boxes(found, np.zeros((40, 40, 3), np.uint8), colors)
+    got = darknet.draw_boxes(found, cv2.UMat(np.zeros_like(want)), colors).get()
+    assert want[:, 15, 0].all()
+    assert (got == want).all()
