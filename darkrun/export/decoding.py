@@ -127,7 +127,7 @@ def join(
     out: Writer, heads: list[tuple[Head, Decoded]], classes: int
 ) -> dict[str, tuple[str, int]]:
     """The outputs by name, each [N, boxes, numbers], with how many numbers it has."""
-    boxes, scores, objectness = [], [], []
+    boxes, scores = [], []
     for head, decoded in heads:
         boxes.append(out.reshape(out.concat([decoded.centres, decoded.sizes], _ENTRY), (-1, 4)))
         rows = out.reshape(decoded.scores, (-1, head.classes))

@@ -66,7 +66,8 @@ def _tensors(network: Network, t: Translation, opened: OpenSizes) -> Outputs:
     outputs: Outputs = {}
     for index in network.graph.outputs:
         layer, tensor = network.graph.layers[index], t.program.outputs[index]
-        name, value, t.out.layer = f"{layer.kind}_{index}", t.names[tensor], index
+        name, value = f"{layer.kind}_{index}", t.names[tensor]
+        t.out.layer = index
         plane = (
             (f"{name}_height", f"{name}_width") if tensor in opened.planes else layer.shape.plane
         )
@@ -81,8 +82,9 @@ def _tensors(network: Network, t: Translation, opened: OpenSizes) -> Outputs:
 
 def _boxes(graph: Graph, t: Translation) -> Outputs:
     heads = []
-    for t.out.layer, head in graph.heads.items():
-        heads.append((head, decoding.decode(head, t.out, t.names[t.program.outputs[t.out.layer]])))
+    for index, head in graph.heads.items():
+        t.out.layer = index
+        heads.append((head, decoding.decode(head, t.out, t.names[t.program.outputs[index]])))
     count = sum(head.count * head.grid[0] * head.grid[1] for head in graph.heads.values())
     rows = count if INPUT in t.out.planes else "count"
     joined = decoding.join(t.out, heads, graph.classes)

@@ -59,8 +59,10 @@ def open_sizes(graph: Graph, program: Lowered, needed: set[Tensor]) -> OpenSizes
             plane = False
         if tied and tensor in needed:
             raise _tied(graph, index)
-        found.planes.update([tensor] * plane)
-        found.channels.update([tensor] * channels)
+        if plane:
+            found.planes.add(tensor)
+        if channels:
+            found.channels.add(tensor)
     return found
 
 

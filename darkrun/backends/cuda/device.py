@@ -1,4 +1,4 @@
-"""The GPU: finding it, its memory, and compiling kernels for it."""
+"""The GPU: its memory, and compiling kernels for it."""
 
 import os
 import threading
