@@ -10,6 +10,8 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from darkrun.jobs.work import Outcome, Task, Worker
 from darkrun.native.cores import available_cores
 from darkrun.vision.overlap import ordered_map
@@ -26,6 +28,7 @@ def run_in_lanes(
     worker: Worker, tasks: Iterable[Task], expected: int | None
 ) -> Generator[Outcome, None, None]:
     """``expected`` is the number of tasks, if it is known."""
+    _keep_freed_memory()
     network, backend = worker.network, worker.network.backend
     if network.program.state:
         return ordered_map(worker, tasks)
@@ -39,6 +42,14 @@ def run_in_lanes(
     turns = _Turns(lanes if backend.name == "cpu" else 1)
     threads = lanes + 1  # One more decodes while all lanes compute.
     return ordered_map(lambda task: worker(task, turns.take()), tasks, threads, 2 * threads)
+
+
+def _keep_freed_memory() -> None:
+    """Else each picture's buffers go back to the system, and the next pays for new pages.
+
+    glibc keeps up to twice the largest block that it has seen freed. This one is never touched.
+    """
+    np.empty(16 << 20, np.uint8)
 
 
 class _Turns:
