@@ -25,7 +25,7 @@ import darkrun
 from darkrun.companions import find_weights
 from darkrun.jobs import Job
 from darkrun.vision.pictures import read_pixels
-from darkrun.vision.sources import pictures_in
+from darkrun.vision.sources import find
 from darkrun.vision.video import writing_video
 
 OBJECTS = 5  # In a picture, about as many as a trained model finds in COCO's.
@@ -39,6 +39,14 @@ def generate_pictures(folder: Path) -> list[Path]:
         grainy = np.asarray(smooth) + rng.normal(0, 10, (480, 640, 1))
         Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(path, quality=90)
     return paths
+
+
+def copy_pictures(source: str, folder: Path) -> list[Path]:
+    """The first hundred, on the disk where they can be linked to."""
+    paths = [Path(item.picture) for item in itertools.islice(find(source), 100) if item.picture]
+    if not paths:
+        raise click.UsageError(f"{source} holds no pictures")
+    return [shutil.copyfile(path, folder / f"{n}{path.suffix}") for n, path in enumerate(paths)]
 
 
 def fill_folder(folder: Path, samples: list[Path], count: int) -> Path:
@@ -109,12 +117,7 @@ def measure_command(*words: object) -> tuple[float, float]:
 def main(model: str, pictures: str | None, count: int, rounds: int, memory: bool) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        samples = [
-            Path(shutil.copyfile(path, scratch / f"sample-{number}{Path(path).suffix}"))
-            for number, path in enumerate(
-                itertools.islice(pictures_in(pictures), 100) if pictures else ()
-            )
-        ] or generate_pictures(scratch)
+        samples = copy_pictures(pictures, scratch) if pictures else generate_pictures(scratch)
         weights, threshold = prepare_model(model, samples, scratch)
         network, folder = darkrun.load(model, weights), fill_folder(scratch / "job", samples, count)
         rates = [

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 from darkrun.arguments import whole_number
@@ -24,6 +25,7 @@ LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
 STDIN = "-"
 
 _WILDCARD = re.compile(r"[*?[]")
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,14 +94,6 @@ def find(sources: Any, encoding: str | None = None, avoid: Collection[str] = ())
             yield Item(video.without_password(name), error=error)
 
 
-def pictures_in(folder: PathLike) -> Iterator[str]:
-    """The pictures in and below a folder, in sorted order."""
-    for item in _walk(os.fspath(folder), os.fspath(folder), ()):
-        if item.error:
-            raise item.error
-        yield item.picture
-
-
 def _named(name: str, encoding: str | None, avoid: Collection[str]) -> Iterator[Item]:
     if name == STDIN:
         for line in _standard_input(encoding):
@@ -161,12 +155,15 @@ def _walk(path: str, top: str, avoid: Collection[str]) -> Iterator[Item]:
 
 
 def _matches(pattern: str, avoid: Collection[str]) -> Iterator[Item]:
-    top = os.path.dirname(_WILDCARD.split(pattern)[0]) or os.curdir
+    # A folder that exists is meant as it is written, even "trip [2024]".
+    starts = (pattern[: slash.end()] for slash in re.finditer(r"[/\\]", pattern))
+    start = max(filter(os.path.isdir, starts), key=len, default="")
+    top, escaped = start or os.curdir, glob.escape(start) + pattern.removeprefix(start)
     inside = os.path.join(os.path.realpath(top), "")
     avoided = tuple(os.path.join(folder, "") for folder in avoid if folder.startswith(inside))
 
     def wanted() -> Iterator[Item]:
-        for path in sorted(glob.iglob(pattern, recursive=True), key=lambda p: p.split(os.sep)):
+        for path in sorted(glob.iglob(escaped, recursive=True), key=lambda p: p.split(os.sep)):
             if avoided and os.path.join(os.path.realpath(path), "").startswith(avoided):
                 continue
             if os.path.isdir(path):
@@ -186,9 +183,11 @@ def _standard_input(encoding: str | None) -> Iterator[str]:
     # A thread that still waits inside the buffered reader would abort Python as it exits.
     stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
     chunks = iter(lambda: stream.read(1 << 16), b"")
-    rest = ""
+    first, rest = next(chunks, b""), ""
+    # Windows PowerShell saves lists as UTF-16, whose zero bytes would cut paths into letters.
+    usual = "utf-16" if first.startswith(_UTF16_MARKS) else "utf-8-sig"
     try:
-        for text in codecs.iterdecode(chunks, encoding or "utf-8-sig", "surrogateescape"):
+        for text in codecs.iterdecode(chain([first], chunks), encoding or usual, "surrogateescape"):
             if re.search("[\x01-\x08]", text):
                 raise UnicodeError
             *lines, rest = re.split(r"[\r\n\0]", rest + text)

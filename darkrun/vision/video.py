@@ -11,16 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from darkrun.errors import BackendError, ImageError, OutputError, PathLike, printable, warn
 from darkrun.formats.files import reading
 from darkrun.limits import PIXELS
+from darkrun.vision.pictures import Pixels
 
 log = logging.getLogger("darkrun")
-
-Pixels = NDArray[np.uint8]
 
 SUFFIXES = frozenset(
     ".3gp .asf .avi .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg "
@@ -113,6 +109,7 @@ class _Capture:
                 # FFmpeg would take a relative name with a colon for a protocol.
                 path = _for_opencv(os.path.abspath(source))
             self._video = cv2.VideoCapture(path, cv2.CAP_FFMPEG)
+            self._video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # Not every OpenCV's default.
         if not self._video.isOpened():
             raise self.failure()
         read = self._video.get

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darkrun.vision.sources import expand, find, pictures_in
+from darkrun.vision.sources import expand, find
 from tests.workplace import scene, write_scenes, write_video
 
 PICTURES = ["p/a.JPG", "p/b/1.png", "p/b/c/2.webp", "p/b.jpg", "p/c [1].jpg"]
@@ -34,10 +34,6 @@ def test_a_folder_gives_each_picture_once_in_sorted_order(source):
     assert names(source) == PICTURES
 
 
-def test_pictures_in_lists_a_folder():
-    assert list(map(Path, pictures_in("p"))) == list(map(Path, PICTURES))
-
-
 def test_links_are_followed_but_not_round_a_loop():
     write_scenes("elsewhere/x.jpg")
     os.symlink("../elsewhere", "p/linked")
@@ -47,6 +43,12 @@ def test_links_are_followed_but_not_round_a_loop():
 
 def test_a_file_with_brackets_in_its_name_is_no_glob():
     assert names(["p/c [1].jpg", "p/[ab].*"]) == ["p/c [1].jpg", "p/a.JPG", "p/b.jpg"]
+
+
+def test_a_glob_may_begin_with_a_folder_that_has_brackets_in_its_name():
+    write_scenes("trip [2024]/day/x.jpg", "trip 2/day/y.jpg")
+    assert names("trip [2024]/*/*.jpg") == ["trip [2024]/day/x.jpg"]
+    assert names("trip [12]/*/*.jpg") == ["trip 2/day/y.jpg"]
 
 
 @pytest.mark.parametrize("source", ["p", "p/**"])
@@ -72,6 +74,8 @@ def test_a_list_opens_no_camera_or_address():
         b"p/b.jpg\np/c [1].jpg",
         b'\xef\xbb\xbfp/b.jpg \r\n\r\n"p/c [1].jpg"\r\n',
         b"p/b.jpg\0p/c [1].jpg\0",
+        "\ufeffp/b.jpg\r\np/c [1].jpg\r\n".encode("utf-16-le"),
+        "\ufeffp/b.jpg\r\np/c [1].jpg\r\n".encode("utf-16-be"),
     ],
 )
 def test_standard_input_gives_paths(data, monkeypatch):

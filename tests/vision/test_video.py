@@ -1,4 +1,5 @@
 import io
+import struct
 import sys
 import threading
 import time
@@ -152,3 +153,13 @@ def test_a_server_without_opencvs_libraries_is_told_what_to_install(monkeypatch)
     monkeypatch.setitem(sys.modules, "cv2", None)
     with pytest.raises(BackendError, match="libgl1"):
         video.opencv()
+
+
+def test_a_video_from_a_phone_held_upright_is_turned(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = bytearray(Path(write_video("clip.mp4", [scene(0)])).read_bytes())
+    matrix = data.index(b"tkhd") + 44
+    struct.pack_into(">5i", data, matrix, 0, 1 << 16, 0, -1 << 16, 0)  # A quarter turn clockwise.
+    Path("clip.mp4").write_bytes(data)
+    (frame,) = video.read_frames("clip.mp4")
+    assert np.abs(frame.pixels - np.rot90(np.asarray(scene(0), float), -1)).mean() < 4
