@@ -69,26 +69,26 @@ def command(
       darkrun eval model.cfg dataset.data
       darkrun eval model.cfg dataset/ --iou 0.75 --plot curves.png
     """
-    from darkrun.vision.dataset import names_file
-    from darkrun.vision.writing import format_for, save_image
+    from darkrun.vision.dataset import names_file, read_dataset
+    from darkrun.vision.writing import check_output, save_image
 
     loading["names"] = loading["names"] or names_file(data, loading["encoding"])
     network = darkrun.load(model, **loading)
+    dataset = read_dataset(data, loading["encoding"])
     if plot is not None:
-        format_for(plot)
+        check_output(plot, dataset.pictures, "one of the pictures to score")
         if not network.graph.heads:
             raise click.UsageError("--plot draws a detector's curves, and this is no detector")
     top_given = click.get_current_context().get_parameter_source("top") != ParameterSource.DEFAULT
     with progress_bar("scoring") as advance:
         result = network.evaluate(
-            data,
+            dataset,
             iou=iou,
             points=points,
             threshold=threshold,
             nms=nms,
             letterbox=letterbox,
             top=top if top_given else None,
-            encoding=loading["encoding"],
             on_progress=advance,
         )
     if isinstance(result, darkrun.ClassifierAccuracy):

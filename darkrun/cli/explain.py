@@ -1,13 +1,11 @@
 """``darkrun explain``."""
 
-from contextlib import suppress
 from typing import Any
 
 import click
 
 from darkrun.cli import options
-from darkrun.errors import OutputError, printable
-from darkrun.formats.files import as_path
+from darkrun.errors import printable
 
 
 @click.command("explain")
@@ -50,12 +48,9 @@ def command(model: str, image: str, output: str, **given: Any) -> None:
       darkrun explain model.cfg dog.jpg --method features --layer 4 --output layer4.png
     """
     from darkrun.network import load
-    from darkrun.vision.writing import format_for, save_image
+    from darkrun.vision.writing import check_output, save_image
 
-    format_for(output)
-    with suppress(OSError):  # Either may not exist.
-        if as_path(output, "the output").samefile(as_path(image, "the picture")):
-            raise OutputError("it is the picture to explain", "give another name", output)
+    check_output(output, [image], "the picture to explain")
     asked = "method", "class_", "detection", "layer", "threshold", "nms", "letterbox"
     question = {name: given.pop(name) for name in asked}
     explanation = load(model, **given).explain(image, **question)

@@ -11,8 +11,6 @@ from darkrun.formats.data import is_data_file, read_data, read_list
 from darkrun.formats.labels import Label, find_labels, label_path, read_labels
 from darkrun.vision.sources import find
 
-Data = PathLike | Iterable[PathLike]
-
 
 @dataclass(frozen=True)
 class Dataset:
@@ -44,6 +42,9 @@ class Dataset:
         return [class_in_path(picture, names) for picture in self.pictures]
 
 
+Data = PathLike | Iterable[PathLike] | Dataset
+
+
 def class_in_path(picture: str, names: Sequence[str]) -> int:
     """The class that its folder is called after, or else the one named nearest the path's end.
 
@@ -64,6 +65,8 @@ def class_in_path(picture: str, names: Sequence[str]) -> int:
 
 def read_dataset(data: Data, encoding: str | None = None) -> Dataset:
     """``data`` is a ``.data`` file, or what ``detect_many`` takes of folders, lists and globs."""
+    if isinstance(data, Dataset):
+        return data
     if isinstance(data, str | os.PathLike) and is_data_file(data):
         return read_data_dataset(data, encoding)
     return Dataset(_pictures(data, encoding), encoding)

@@ -77,6 +77,7 @@ def test_difficult_boxes_come_from_a_second_list():
         ({"c.png": ""}, ["c.png"], "c.txt: it does not exist, nor has any other"),
         ({"a.mp4": ""}, ["a.mp4"], "only picture files"),
         ({}, ["absent"], "absent: the file does not exist"),
+        ({}, ["own.data", "--plot", "./set/b.png"], "b.png: it is one of the pictures to score"),
         ({}, ["set", "--points", "1"], "points is 1"),
         ({}, ["set", "--plot", "a.svg"], "a.svg: its suffix names no format"),
     ],
