@@ -44,6 +44,7 @@ class _Group(click.Group):
     """Turns whatever a user can cause into one line and an exit code."""
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        kwargs["windows_expand_args"] = False  # Our own globs pass over what is no picture.
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack a name's letters.
                 stream.reconfigure(errors="backslashreplace")

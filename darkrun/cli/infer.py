@@ -102,18 +102,26 @@ def command(model: str, sources: Sequence[str], as_json: bool, **flags: Any) -> 
 def _check_usage(flags: Flags) -> None:
     for name, needed in _NEEDS.items():
         if flags[name] and not flags[needed]:
-            raise click.UsageError(f"--{name.replace('_', '-')} needs --{needed}")
+            raise click.UsageError(f"{_flag(name)} needs {_flag(needed)}")
     for name, value in flags.items():
         if value == "":  # As an unset shell variable gives.
-            raise click.UsageError(f"--{name.replace('_', '-')} is empty")
+            raise click.UsageError(f"{_flag(name)} is empty")
+        if value == "-":
+            raise click.UsageError(f"{_flag(name)} cannot be -, which only a SOURCE can")
     if flags["tensors"] and not flags["tensors"].lower().endswith(".npz"):
         raise click.UsageError("--tensors writes a NumPy archive; end its name with .npz")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _split_weights(weights: str | None, words: Sequence[str]) -> tuple[str | None, list[str]]:
     named = [word for word in words if word.lower().endswith(".weights")]
     if len(named) + (weights is not None) > 1:
         raise click.UsageError("more than one weights file is given")
+    if "" in words:
+        raise click.UsageError("a SOURCE is empty")
     if len(named) == len(words):
         raise click.UsageError("Missing argument 'SOURCE...'.")
     return (named[0] if named else weights), [word for word in words if word not in named]

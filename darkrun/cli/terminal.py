@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, TextIO
 
 import click
 
@@ -30,7 +30,7 @@ def counted(number: int, noun: str) -> str:
 @contextmanager
 def progress_bar(title: str, *, in_bytes: bool = False) -> Iterator[Advance]:
     """A bar with the rate and the time left, if standard error is a terminal."""
-    if not sys.stderr.isatty():
+    if not _is_terminal(sys.stderr):
         yield lambda done, total: None
         return
     from rich import progress
@@ -51,8 +51,13 @@ def progress_bar(title: str, *, in_bytes: bool = False) -> Iterator[Advance]:
         refresh_per_second=4,
         transient=True,
         # Results on the same terminal must scroll above the bar; those in a file must stay there.
-        redirect_stdout=sys.stdout.isatty(),
+        redirect_stdout=_is_terminal(sys.stdout),
     )
     with bar:
         task = bar.add_task(printable(title), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    """A service may be started without the stream."""
+    return stream is not None and stream.isatty()

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 from PIL import Image
 
 import darkrun
-from tests.workplace import MODEL, REPORTS, files_in, json_lines, run, write_photos
+from tests.workplace import MODEL, REPORTS, files_in, json_lines, run, start, write_photos
 
 CLEAN = REPORTS / "clean"
 INDEX = json.loads((REPORTS / "index.json").read_bytes())
@@ -190,6 +191,7 @@ def test_a_detector_gives_tensors_and_findings(photo):
         ("photos --layer 1", 2, "--layer needs --tensors"),
         ("photos --threshold 25", 2, "not in the range"),
         ("photos --output=", 2, "--output is empty"),
+        ("photos --output -", 2, "--output cannot be -"),
         ("photos/000.jpg --tensors photos/000.jpg", 2, ".npz"),
         ("photos --threshold nan", 1, "from 0 to 1"),
         ("photos --half", 1, "--backend cuda"),
@@ -210,3 +212,15 @@ def test_the_main_job_on_a_real_model(shared):
     result = run("infer", cfg, shared / "images" / "dog.jpg", "--output", "out.jpg", "--json")
     assert {"dog", "bicycle", "car"} <= {d["name"] for d in json.loads(result.stdout)["detections"]}
     assert Image.open("out.jpg").size == (768, 576)
+
+
+def test_an_empty_source_is_wrong_usage():
+    result = run("infer", MODEL, "")
+    assert (result.exit_code, "a SOURCE is empty" in result.stderr) == (2, True)
+
+
+def test_a_job_runs_without_standard_error():
+    write_photos(2, "two")
+    with start("infer", MODEL, "two", "--json", preexec_fn=lambda: os.close(2)) as process:
+        assert len(json_lines(process.communicate()[0])) == 2
+    assert process.returncode == 0
