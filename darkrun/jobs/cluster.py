@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,7 @@ log = logging.getLogger("darkrun")
 
 LOCAL = "local"
 _CONNECT_SECONDS = 10
-_IN_FLIGHT = range(8, 257)  # Three tasks for each of the cluster's threads, within these bounds.
+_FEWEST_TASKS, _MOST_TASKS = 8, 256  # In flight. Between them, three for each thread.
 _LARGEST_FILE = 1 << 30
 
 
@@ -76,7 +77,7 @@ def run_on_cluster(
             with _failures_explained(address):
                 return task, client.submit(_do, name, task, pure=False)
 
-        in_flight = min(max(3 * threads, _IN_FLIGHT[0]), _IN_FLIGHT[-1])
+        in_flight = min(max(3 * threads, _FEWEST_TASKS), _MOST_TASKS)
         for task, future in stack.enter_context(closing(prefetched(map(submit, tasks), in_flight))):
             with _failures_explained(address):
                 try:
@@ -104,9 +105,8 @@ def _connected(address: str) -> Iterator[Any]:
             )
             address = stack.enter_context(cluster).scheduler_address
         else:
-            with ThreadPoolExecutor(
-                1
-            ) as pool:  # A notebook's own thread has an event loop already.
+            # A notebook's own thread has an event loop already.
+            with ThreadPoolExecutor(1) as pool:
                 pool.submit(asyncio.run, _greet(address)).result()
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         stack.enter_context(client)
@@ -137,10 +137,9 @@ def _with_content(task: Task) -> Task:
         return task
     try:
         with reading(task.item.picture, "the picture", ImageError) as file:
-            if file.seekable() and file.seek(0, 2) > _LARGEST_FILE:
+            if os.fstat(file.fileno()).st_size > _LARGEST_FILE:
                 cause = "the picture is too large to send to a worker"
                 raise ImageError(cause, "run it without --scheduler", task.item.source)
-            file.seek(0)
             return replace(task, content=file.read())
     except DarkrunError as error:
         return replace(task, item=replace(task.item, error=error), skip=True)

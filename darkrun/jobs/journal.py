@@ -52,6 +52,8 @@ class Journal:
             file.write(_line({"darkrun_journal": VERSION, "settings": self._settings}))
             if finished and suffix(finished) == ".jsonl":
                 file.writelines(_line(_located(record)) for record in _finished_records(finished))
+                notice = "darkrun: %s was finished; keeping its results, whatever flags made them"
+                log.warning(notice, printable(str(finished)))
             elif finished:  # The other formats do not say which pictures had nothing in them.
                 log.warning("darkrun: %s was finished; making it again", printable(str(finished)))
 

@@ -62,27 +62,24 @@ class Outputs:
         self._writer: video.VideoWriter | None = None
         self._last: Item | None = None  # The frame before, while a video is being written.
         self.on_video: Callable[[str], None] = lambda source: None
-        if output is not None:
-            self._check_output(output)
+        if output is not None and self._named:
+            self._check_output_file(output)
+        elif output is not None:
+            self._check_output_folder(output)
         self._check_folders()
 
-    def _check_output(self, typed: PathLike) -> None:
+    def _check_output_folder(self, typed: PathLike) -> None:
         output, sources = as_path(typed, "the output"), self._sources
-        if not self._named:
-            if (
-                suffix(typed)
-                and not sources.several
-                and not sources.folders
-                and not output.is_dir()
-            ):
-                cure = (
-                    f"use {listed(marks.FORMATS, 'or')}, .mp4 for a video, or end a folder with /"
-                )
-                raise ArgumentError(f"darkrun cannot write {suffix(typed)} files", cure, typed)
-            if sources.root and os.path.realpath(sources.root) == os.path.realpath(output):
-                cause = "the annotated copies would replace their originals"
-                raise OutputError(cause, "give another folder", typed)
-            return
+        one_file = not (sources.several or sources.folders)
+        if one_file and suffix(typed) and not output.is_dir():
+            cure = f"use {listed(marks.FORMATS, 'or')}, .mp4 for a video, or end a folder with /"
+            raise ArgumentError(f"darkrun cannot write {suffix(typed)} files", cure, typed)
+        if sources.root and os.path.realpath(sources.root) == os.path.realpath(output):
+            cause = "the annotated copies would replace their originals"
+            raise OutputError(cause, "give another folder", typed)
+
+    def _check_output_file(self, typed: PathLike) -> None:
+        output, sources = as_path(typed, "the output"), self._sources
         if sources.several:
             raise ArgumentError("one file cannot hold several sources", "give a folder", typed)
         moving = sources.videos or sources.live
@@ -199,11 +196,8 @@ class Outputs:
                 )
             if self._overwrite or path is self._output or marks.is_marked(path):
                 return None
-            if (
-                content is not None
-                and path.stat().st_size == len(content)
-                and path.read_bytes() == content
-            ):
+            same_size = content is not None and path.stat().st_size == len(content)
+            if same_size and path.read_bytes() == content:
                 return None
         return OutputError("it exists already, and was kept", "replace it with --overwrite", path)
 

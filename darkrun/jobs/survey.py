@@ -53,7 +53,7 @@ class Survey:
             return whole.relative_to(self.root)
         return Path(whole.drive.replace(":", "").strip("\\"), *whole.parts[1:])
 
-    def _add(self, item: Item, remember: bool) -> None:
+    def add(self, item: Item, remember: bool) -> None:
         if item.error:
             self.failures += 1
         elif item.kind == "live":
@@ -66,12 +66,12 @@ class Survey:
             if remember:
                 self.protect([item.picture])
             if item.folder is None:
-                self._widen(os.path.dirname(item.picture))
+                self.widen(os.path.dirname(item.picture))
             elif item.folder not in self.folders:
                 self.folders.add(item.folder)
-                self._widen(item.folder)
+                self.widen(item.folder)
 
-    def _widen(self, folder: str) -> None:
+    def widen(self, folder: str) -> None:
         folder = os.path.abspath(folder)
         with suppress(ValueError):  # It is on another drive.
             self.root = os.path.commonpath([self.root or folder, folder])
@@ -92,11 +92,11 @@ def survey(
             raise ArgumentError(cause, "give paths; detect_many takes pictures in memory")
         if str(source) == STDIN:
             found.open_ended = True
-            found._widen(os.curdir)
+            found.widen(os.curdir)
             continue
         found.protect([os.path.expanduser(str(source))])
         for item in find(source, encoding, avoid):
-            found._add(item, remember)
+            found.add(item, remember)
     return found
 
 

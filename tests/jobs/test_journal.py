@@ -105,12 +105,13 @@ def test_mended_new_and_vanished_pictures_all_have_their_result(shapes):
     assert "error" not in Path("r.jsonl").read_text()
 
 
-def test_finished_json_lines_take_up_new_pictures(shapes):
+def test_finished_json_lines_take_up_new_pictures(shapes, caplog):
     write_photos(5)
     Job(shapes, "photos", save="r.jsonl").run()
     write_photos(7)
     assert Job(shapes, "photos", save="r.jsonl", resume=True).run().pictures == 2
     assert sources_in("r.jsonl") == files_in("photos")
+    assert "keeping its results" in caplog.text
 
 
 def test_a_finished_csv_is_made_again(shapes, caplog):
@@ -171,3 +172,23 @@ def test_a_foreign_file_is_not_resumed(name, line, message, shapes):
     with pytest.raises(darkrun.OutputError, match=message):
         Job(shapes, "photos", save="r.jsonl", resume=True).run()
     assert (files_in(), json.loads(Path(name).read_text())) == ([name], line)
+
+
+def test_a_journal_of_version_1_is_finished(shapes):
+    """Users have these on disk, so the text must never be brought up to date."""
+    first, _ = write_photos(2)
+    Path("r.jsonl.partial").write_text(
+        '{"darkrun_journal": 1, "settings": {"weights": "b50ee38e", "cfg": "7c79758de13e", '
+        '"names": "c204c1a9fd24", "size": "192x128", "top": 5, "threshold": 0.25, "nms": 0.45, '
+        '"letterbox": null, "classes": null, "best_class": false, "agnostic": false, '
+        '"max_detections": null, "tile": false, "every": 1, '
+        '"output": null, "labels": null, "crops": null}}\n'
+        '{"source": "photos/000.jpg", "width": 192, "height": 128, "detections": [{"class_id": 0, '
+        '"name": "circle", "confidence": 0.5, "xyxy": [48.0, 32.0, 144.0, 96.0], '
+        f'"xywhn": [0.5, 0.5, 0.5, 0.5]}}], "path": {json.dumps(str(Path(first).absolute()))}}}\n'
+    )
+    counts = Job(shapes, "photos", save="r.jsonl", resume=True).run()
+    assert (counts.resumed, counts.pictures) == (1, 1)
+    kept, new = json_lines(Path("r.jsonl").read_text())
+    assert [found["confidence"] for found in kept["detections"]] == [0.5]
+    assert Path(new["source"]).name == "001.jpg"
