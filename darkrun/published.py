@@ -12,6 +12,8 @@ from darkrun.formats.sniff import WEIGHTS, identify
 from darkrun.graph.keys import closest
 from darkrun.home import cache_folder
 
+__all__ = ["NAMES", "pull", "pulled_weights"]
+
 Progress = Callable[[int, int], None]  # Takes the bytes so far, and those of the whole file.
 
 _RELEASES = "https://github.com/AlexeyAB/darknet/releases/download"
