@@ -47,9 +47,20 @@ class Engine:
     def _adopt(self, graph: Graph) -> None:
         self.graph = graph
         self.program = lower(graph, self.weights, self._filters)
-        self._plans: OrderedDict[_Request, Executable] = OrderedDict()
         self._state: list[Floats] = []
+        self._forget_plans()
+
+    def _forget_plans(self) -> None:
+        self._plans: OrderedDict[_Request, Executable] = OrderedDict()
         self._state_lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plans hold addresses in this process, so a copy or a pickle makes its own."""
+        return vars(self) | {"_plans": None, "_state_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_plans()
 
     def resize(self: Self, width: int | None = None, height: int | None = None) -> Self:
         """A new network on the same weights, for another input size."""

@@ -1,5 +1,7 @@
 """The tensor half of ``Network``, as callers treat and mistreat it."""
 
+import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -155,6 +157,17 @@ def test_state_carries_over_until_reset(recurrent):
     assert np.abs(first - second).max() > 0.01
     recurrent.reset()
     assert_array_equal(recurrent.forward(X)[0], first)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda network: pickle.loads(pickle.dumps(network))]
+)
+def test_a_copy_goes_on_from_the_same_state_by_itself(recurrent, duplicate):
+    recurrent.forward(X)
+    twin = duplicate(recurrent)
+    want = [recurrent.forward(X)[0] for _ in range(2)]
+    recurrent.reset()
+    assert_array_equal([twin.forward(X)[0] for _ in range(2)], want)
 
 
 def test_state_advances_whichever_layers_are_asked_for(recurrent):
