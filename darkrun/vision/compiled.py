@@ -1,6 +1,5 @@
 """The steps round a forward pass on the kernels; the twins of those in ``reference``."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from darkrun.backends.cpu.memory import allocate, whole_lines
 from darkrun.backends.cpu.plan import COMMON_UNITS
 from darkrun.graph.graph import Graph
 from darkrun.native import library
@@ -21,7 +21,7 @@ from darkrun.native.abi import (
     IntPtr,
     WordPtr,
 )
-from darkrun.native.tape import Tape, address_of, call
+from darkrun.native.tape import Tape, call
 from darkrun.native.target import Target, current
 from darkrun.vision.heads import Candidates, layouts
 from darkrun.vision.kernels.calls import WORD_CHANNELS, Decode, Resize, Suppress
@@ -31,7 +31,6 @@ from darkrun.weights.values import Floats
 
 _TASK_ROWS = 32  # Each task repeats a line of the one before; longer ones share out less evenly.
 _MOST_THREADS = 4  # Waking more takes longer than their share of the work.
-_LINE = 16  # Floats in a cache line.
 
 
 class _Resizing(Tape):
@@ -39,17 +38,11 @@ class _Resizing(Tape):
     tables: tuple[NDArray[Any], ...]  # It points into them, so they must live as long as it does.
 
 
-def _aligned(*shape: int) -> Floats:
-    """A vector that straddles two cache lines costs two loads."""
-    room = np.empty(math.prod(shape) + _LINE, np.float32)
-    return room[-address_of(room) // 4 % _LINE :][: len(room) - _LINE].reshape(shape)
-
-
 def fit(pixels: Pixels, placement: Placement, threads: int) -> Floats:
     if pixels.shape[2] > 1 and pixels.strides[2] == 0:  # Grey, repeated.
         return fit(pixels[..., :1], placement, threads).repeat(pixels.shape[2], axis=1)
     threads = min(threads, _MOST_THREADS)
-    out = _aligned(pixels.shape[2], *placement.input[::-1])
+    out = allocate(pixels.shape[2], *placement.input[::-1])
     if placement.inner != placement.input:
         rows, columns = placement.window
         out[:, : rows.start] = out[:, rows.stop :] = MARGIN
@@ -60,7 +53,7 @@ def fit(pixels: Pixels, placement: Placement, threads: int) -> Floats:
         if source.strides[2] < 0:  # BGR. Whole words can be loaded only in their own order.
             source, planes = source[..., ::-1], planes[::-1]
         tape = _resizing(placement, len(planes), source.strides, planes.strides[0] // 4, current())
-        tape.run(threads, [source, planes], list(_aligned(threads, tape.scratch)))
+        tape.run(threads, [source, planes], list(allocate(threads, tape.scratch)))
     return out[None]
 
 
@@ -71,9 +64,9 @@ def _resizing(
     library.require([*COMMON_UNITS, UNITS[Resize]], target)  # A first run compiles all at once.
     columns, rows, (line, pixel, channel) = placement.columns, placement.rows, strides
     width, height, out_line = len(columns.first), len(rows.first), placement.input[0]
-    padded = -(-width // _LINE) * _LINE
-    offsets, weights = np.zeros((2, padded), np.int64), _aligned(2, padded)
-    offsets[:, :width], weights[:, :width], weights[:, width:] = columns[:2], columns[2:], 0
+    padded = whole_lines(width)
+    offsets, weights = np.zeros((2, padded), np.int64), allocate(2, padded)
+    offsets[:, :width], weights[:, :width] = columns[:2], columns[2:]
     offsets *= pixel
     row_taps, row_weights = np.column_stack(rows[:2]), np.column_stack(rows[2:])
     word_columns, gap = 0, WORD_CHANNELS
