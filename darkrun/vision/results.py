@@ -1,7 +1,7 @@
 """What a network says of one picture."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import supervision
 
 Box = tuple[float, float, float, float]
+Selection = slice | list[Any] | NDArray[Any]
 
 
 class Detection(NamedTuple):
@@ -59,18 +60,9 @@ class Detections:
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Detection: ...
     @overload
-    def __getitem__(self, index: slice | list[Any] | NDArray[Any]) -> "Detections": ...
-    def __getitem__(self, index: Any) -> "Detection | Detections":
-        """A number gives one record; a slice, a mask or a list of numbers gives a selection."""
-        if isinstance(index, int | np.integer):
-            return next(iter(self[[index]]))
-        return replace(
-            self,
-            xywhn=self.xywhn[index],
-            confidence=self.confidence[index],
-            class_id=self.class_id[index],
-            class_name=self.class_name[index],
-        )
+    def __getitem__(self, index: Selection) -> "Detections": ...
+    def __getitem__(self, index: Any) -> Any:
+        return _indexed(self, index)
 
     def __repr__(self) -> str:
         return _describe(self)
@@ -126,8 +118,12 @@ class Classification:
             Guess, self.class_id.tolist(), self.class_name.tolist(), self.confidence.tolist()
         )
 
-    def __getitem__(self, index: int) -> Guess:
-        return list(self)[index]
+    @overload
+    def __getitem__(self, index: int | np.integer[Any]) -> Guess: ...
+    @overload
+    def __getitem__(self, index: Selection) -> "Classification": ...
+    def __getitem__(self, index: Any) -> Any:
+        return _indexed(self, index)
 
     def __repr__(self) -> str:
         return _describe(self)
@@ -144,6 +140,15 @@ class Classification:
 def best_class_only(found: Detections) -> Detections:
     """Each box once, under its best class."""
     return found[np.sort(np.unique(found.xywhn, axis=0, return_index=True)[1])]
+
+
+def _indexed(result: Detections | Classification, index: Any) -> Any:
+    """A number gives one record; a slice, a mask or a list of numbers gives a selection."""
+    if isinstance(index, int | np.integer):
+        return next(iter(result[[index]]))
+    values = {field.name: getattr(result, field.name) for field in fields(result)}
+    arrays = {name: value[index] for name, value in values.items() if isinstance(value, np.ndarray)}
+    return type(result)(**values | arrays)
 
 
 def _captions(result: Detections | Classification) -> list[str]:

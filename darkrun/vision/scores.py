@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from darkrun.arguments import whole_number
 from darkrun.errors import ArgumentError, listed
 from darkrun.graph.graph import Graph
@@ -71,13 +69,9 @@ def class_score(network: NamedEngine, pixels: Pixels, wanted: str | int | None) 
     """A classifier's value before its softmax, for the best class or the best called ``wanted``."""
     graph = network.graph
     ranked = classify(network, pixels, top=graph.classes)
-    ranks = [0]
     if wanted is not None:
-        ranks = [int(np.argmax(chosen_classes([wanted], network.names)[ranked.class_id]))]
-    finding = Classification(
-        ranked.class_id[ranks], ranked.class_name[ranks], ranked.confidence[ranks], size_of(pixels)
-    )
-    (index,) = graph.outputs
+        ranked = ranked[chosen_classes([wanted], network.names)[ranked.class_id]]
+    finding, (index,) = ranked[:1], graph.outputs
     last = graph.layers[index]
     layer = _source(graph, index) if isinstance(last, Softmax) else index
     return Score(finding, layer, _lineage(last, finding.class_id.item()))

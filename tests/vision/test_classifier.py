@@ -31,6 +31,13 @@ def test_the_middle_of_the_picture_is_classified():
     assert top.plot(np.zeros((100, 100), np.uint8)).getpixel((0, 0)) == colour_of(2)
 
 
+def test_a_classification_is_indexed_as_detections_are():
+    top = colour_meter().classify(np.full((4, 4, 3), (0, 51, 102), np.uint8))
+    assert top[-1].class_name == "r"
+    assert top[:2].class_id.tolist() == top[top.confidence > 0.1].class_id.tolist() == [2, 1]
+    assert top[:2].image_size == (4, 4)
+
+
 def test_with_one_channel_it_sees_the_red_as_darknet_does():
     top = colour_meter(1).classify(np.full((4, 4, 3), (51, 255, 255), np.uint8))
     assert top[0].confidence == pytest.approx(0.2)
