@@ -54,7 +54,6 @@ def test_transparency_is_dropped_or_becomes_the_fourth_channel(tmp_path):
         ("a.png", GREY * np.uint16(257)),
         ("a.tif", GREY * np.uint16(257)),
         ("a.tif", (GREY * np.uint16(257)).astype(">u2")),
-        ("a.pgm", GREY * np.int32(257)),
         ("a.tif", GREY * np.int32(257)),
         ("a.tif", GREY.astype(np.int32)),
         ("a.tif", GREY / np.float32(255)),
@@ -63,6 +62,12 @@ def test_transparency_is_dropped_or_becomes_the_fourth_channel(tmp_path):
 )
 def test_deep_grey_is_scaled_and_not_clipped(tmp_path, name, deep):
     assert_array_equal(read_pixels(saved(tmp_path, deep, name)), np.dstack([GREY] * 3))
+
+
+def test_a_pgm_of_16_bits_is_scaled_too(tmp_path):
+    deep = (GREY * np.uint16(257)).astype(">u2")
+    (tmp_path / "a.pgm").write_bytes(b"P5 9 6 65535\n" + deep.tobytes())
+    assert_array_equal(read_pixels(tmp_path / "a.pgm"), np.dstack([GREY] * 3))
 
 
 def test_a_dark_picture_of_16_bits_stays_dark(tmp_path):
