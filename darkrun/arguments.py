@@ -44,6 +44,15 @@ def whole_number(value: object, what: str, least: int = 0) -> int:
 
 
 def fraction(value: object, what: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise ArgumentError(f"{what} is {value!r}", "give a number from 0 to 1")
     return float(value)
+
+
+def switch(value: object, what: str) -> bool:
+    """Refuses what would pass for True unnoticed, such as ``tile=640`` or ``letterbox="no"``."""
+    if value is not None and not (
+        isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)
+    ):
+        raise ArgumentError(f"{what} is {value!r}", "give True or False")
+    return bool(value)

@@ -98,6 +98,8 @@ class Network(NamedEngine):
         A bad source raises, unless its error can go to ``on_error``.
         """
         detector = Detector(self, **options)
+        if on_error is not None and not callable(on_error):
+            raise ArgumentError(f"on_error is {on_error!r}", "give a function, such as print")
         items = feed(sources, self.graph.input_shape.c, bgr, on_error)
         return (detector(item.picture, item.source, item.frame) for item in items)
 

@@ -1,6 +1,9 @@
 """``darkrun.load``, and the files that it finds."""
 
+import multiprocessing
+import pickle
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +11,7 @@ import pytest
 
 import darkrun
 from darkrun import home, published
+from tests.graphs import random_graph
 from tests.models import CLEAN, SCENE, assert_same_detections, small_detector
 
 CFG, WEIGHTS = CLEAN / "model.cfg", CLEAN / "model.weights"
@@ -30,7 +34,8 @@ def test_weights_and_names_are_found_beside_the_cfg(lone_cfg):
 
 def test_weights_may_be_a_path_bytes_or_values():
     graph, want = darkrun.parse_cfg(CFG.read_text()), small_detector()
-    for weights in (str(WEIGHTS), WEIGHTS.read_bytes(), want.weights):
+    data = WEIGHTS.read_bytes()
+    for weights in (str(WEIGHTS), data, bytearray(data), want.weights):
         network = darkrun.load(graph, weights, names=want.names)
         assert_same_detections(network.detect(SCENE), want.detect(SCENE))
 
@@ -38,6 +43,7 @@ def test_weights_may_be_a_path_bytes_or_values():
 @pytest.mark.parametrize("cfg", [CFG, darkrun.read_cfg(CFG)], ids=type)
 def test_size_is_width_then_height(cfg):
     assert darkrun.load(cfg, size=(128, 64)).graph.input_shape == (3, 64, 128)
+    assert darkrun.load(cfg, size=np.array([128, 64])).graph.input_shape == (3, 64, 128)
 
 
 @pytest.mark.parametrize(
@@ -96,3 +102,54 @@ def test_boxes_takes_one_picture():
     assert small_detector().boxes(np.zeros((1, 3, 96, 96))).shape == (3 * (9 + 36), 8)
     with pytest.raises(darkrun.ArgumentError, match="holds 2 pictures"):
         small_detector().boxes(np.zeros((2, 3, 96, 96)))
+
+
+def test_a_network_can_be_handed_to_another_process():
+    network = small_detector()
+    want = network.detect(SCENE)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert_same_detections(pool.submit(network.detect, SCENE).result(), want)
+
+
+def test_a_pickle_holds_the_weights_once():
+    network = darkrun.load("shapes-xnor")
+    network.detect(SCENE)
+    assert len(pickle.dumps(network)) < 1.1 * 4 * network.graph.params
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_network_survives_a_pickle(seed, rng):
+    graph = random_graph(seed)
+    network = darkrun.load(graph, darkrun.random_weights(graph))
+    twin, x = pickle.loads(pickle.dumps(network)), rng.random((1, *graph.input_shape))
+    for got, want in zip(twin.forward(x), network.forward(x), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: darkrun.load(CFG.read_text()), "^this is the text of a cfg.*parse_cfg$"),
+        (lambda: darkrun.parse_cfg(str(CFG)), "the path of a cfg.*use read_cfg"),
+        (lambda: darkrun.load(None), "the model is of type NoneType"),
+        (lambda: darkrun.load(CFG, "a\0.weights"), "holds a zero byte"),
+        (lambda: darkrun.load(CFG, size=True), "is not a size"),
+        (lambda: small_detector().resize((64, 32)), r"resize\(width=W, height=H\)"),
+        (lambda: small_detector().detect(SCENE, nms=True), "nms is True; give a number"),
+        (lambda: small_detector().detect(SCENE, tile=640), "tile is 640; give True or False"),
+        (lambda: small_detector().detect(SCENE, letterbox="no"), "give True or False"),
+        (lambda: small_detector().detect(SCENE, agnostic=0.5), "give True or False"),
+        (lambda: small_detector().detect(SCENE, best_class="bar"), "give True or False"),
+        (lambda: small_detector().detect(SCENE, classes=np.array(1.5)), "there is no class"),
+        (lambda: small_detector().detect_many([SCENE], on_error="skip"), "give a function"),
+    ],
+)
+def test_a_likely_slip_is_named(call, message):
+    with pytest.raises(darkrun.DarkrunError, match=message):
+        call()
+
+
+def test_weights_are_not_saved_for_another_graph(tmp_path):
+    with pytest.raises(darkrun.WeightsError, match="the weights are for"):
+        small_detector().weights.save(darkrun.read_cfg("yolov4"), tmp_path / "a.weights")
+    assert not list(tmp_path.iterdir())

@@ -11,8 +11,10 @@ from darkrun.errors import ArgumentError, DarkrunError, OutputError, PathLike
 
 
 def as_path(path: PathLike, what: str) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise ArgumentError(f"{what} cannot be a {type(path).__name__} like this", "give a path")
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"{what} is of type {type(path).__name__}", "give a path")
+    if "\0" in str(path):
+        raise ArgumentError(f"the path of {what} holds a zero byte", "remove it")
     return Path(os.path.expanduser(path))
 
 

@@ -48,7 +48,7 @@ class WeightsFile:
 @contextmanager
 def open_weights(source: PathLike | bytes) -> Iterator[WeightsFile]:
     """Open weights, given by path or as the file's bytes, and check their header."""
-    if isinstance(source, bytes):
+    if isinstance(source, bytes | bytearray | memoryview):
         yield _opened(io.BytesIO(source), "<weights>")
     else:
         with reading(source, "the weights file", WeightsError) as stream:

@@ -413,7 +413,8 @@ def _refuse_mistakes(keys: Keys, training: Collection[str]) -> None:
     """What is only a doubt in a cfg, where weights may depend on it, is an error in new code."""
     for doubt in keys.doubts:
         if not isinstance(doubt, DefaultDoubt):
-            raise CfgError(f"[{keys.section.name}]: {doubt.cause}", doubt.cure)
+            cause = doubt.cause.partition(", so ")[0]  # The rest says how a cfg would go on.
+            raise CfgError(f"[{keys.section.name}]: {cause}", doubt.cure)
     for key in keys.unread:
         if key not in training:
             raise CfgError(f"{key} is not a key of [{keys.section.name}]", "check its spelling")

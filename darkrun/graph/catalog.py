@@ -39,6 +39,8 @@ def find_cfg(model: PathLike) -> PathLike:
     if _is_builtin_name(model):
         return FOLDER / f"{model}.cfg"
     if not os.path.exists(path):
+        if "\n[" in str(model):
+            raise CfgError("this is the text of a cfg, not its path", "read it with parse_cfg")
         meant = closest(path.stem, names)
         if meant or path.suffix != ".cfg":
             cure = f"the built-in models are {', '.join(names)}"

@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from darkrun.errors import ArgumentError, CfgError, PathLike
 from darkrun.formats.cfg import Section, format_sections, parse_sections, read_sections
@@ -84,12 +85,11 @@ class Graph:
 
     def resize(self, width: int | None = None, height: int | None = None) -> "Graph":
         """The same network on another input size. It takes the same weights."""
-        width, height = as_size(
-            (
-                self.input_shape.w if width is None else width,
-                self.input_shape.h if height is None else height,
-            )
-        )
+        if isinstance(width, tuple | list):
+            raise ArgumentError(f"the width is {width}", "call resize(width=W, height=H)")
+        width = self.input_shape.w if width is None else width
+        height = self.input_shape.h if height is None else height
+        width, height = as_size((width, height))
         if (height, width) == self.input_shape.plane:
             return self
         written = self._as_written or self  # A crop is scaled from there, to round only once.
@@ -122,13 +122,18 @@ class Graph:
         return format_sections(self.sections)
 
 
-def as_size(size: Size) -> tuple[int, int]:
+def as_size(size: object) -> tuple[int, int]:
     """(width, height), checked."""
-    sides = tuple(size) if isinstance(size, Sequence) else (size, size)
-    if len(sides) != 2 or not all(isinstance(s, numbers.Integral) and s > 0 for s in sides):
+    given: Any = size.tolist() if hasattr(size, "tolist") else size  # From NumPy.
+    sides = given if isinstance(given, Sequence) else (given, given)
+    if len(sides) != 2 or not all(map(_is_side, sides)):
         cure = "give whole numbers above 0, such as 608 or (608, 352) for width and height"
         raise ArgumentError(f"{size!r} is not a size", cure)
     return int(sides[0]), int(sides[1])
+
+
+def _is_side(side: object) -> bool:
+    return isinstance(side, numbers.Integral) and not isinstance(side, bool) and int(side) > 0
 
 
 def read_cfg(path: PathLike, *, size: Size | None = None) -> Graph:
@@ -141,6 +146,8 @@ def parse_cfg(text: str, *, size: Size | None = None) -> Graph:
     """Read the text of a cfg."""
     if not isinstance(text, str):
         raise ArgumentError(f"the cfg is a {type(text).__name__}", "give text, or use read_cfg")
+    if "\n" not in text and text.endswith(".cfg"):
+        raise CfgError("this is the path of a cfg, not its text", "use read_cfg", text)
     return _graph(parse_sections(text, "<cfg>"), "<cfg>", size)
 
 

@@ -43,7 +43,7 @@ def names_of(class_ids: NDArray[np.int64], network: NamedEngine) -> NDArray[np.s
 def chosen_classes(classes: Classes, names: Sequence[str]) -> NDArray[np.bool_]:
     """For each class, whether ``classes`` holds its name or its number."""
     chosen = np.zeros(len(names), np.bool_)
-    single = isinstance(classes, str) or not isinstance(classes, Iterable)
+    single = isinstance(classes, str) or not np.iterable(classes)
     for wanted in [classes] if single else classes:  # type: ignore[union-attr]
         chosen[_numbers(wanted, names)] = True
     return chosen

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.arguments import fraction, whole_number
+from darkrun.arguments import fraction, switch, whole_number
 from darkrun.engine import Engine
 from darkrun.vision import steps, tiling
 from darkrun.vision.classes import Classes, NamedEngine, chosen_classes, names_of
@@ -44,8 +44,9 @@ class Detector:
     ) -> None:
         self.network, self._power = network, decodable_heads(network.graph)[-1].nms_power
         self.threshold, self.nms = fraction(threshold, "threshold"), fraction(nms, "nms")
-        self.letterbox, self.best_class, self.tile = letterbox, best_class, tile
-        self.agnostic = agnostic and self.nms > 0
+        self.letterbox = None if letterbox is None else switch(letterbox, "letterbox")
+        self.best_class, self.tile = switch(best_class, "best_class"), switch(tile, "tile")
+        self.agnostic = switch(agnostic, "agnostic") and self.nms > 0
         self._unwanted = None if classes is None else ~chosen_classes(classes, network.names)
         self._most = None
         if max_detections is not None:
@@ -55,14 +56,9 @@ class Detector:
         self, pixels: Pixels, source: str | None = None, frame: int | None = None
     ) -> Detections:
         found = self._tiled(pixels) if self.tile else self._one_pass(pixels)
-        best = slice(self._most)
-        boxes, confidence, class_id = (
-            found.xywhn[best],
-            found.confidence[best],
-            found.class_id[best],
-        )
-        names = names_of(class_id, self.network)
-        return Detections(boxes, confidence, class_id, names, size_of(pixels), source, frame)
+        names = names_of(found.class_id, self.network)
+        detections = Detections(*found, names, size_of(pixels), source, frame)
+        return detections if self._most is None else detections[: self._most]
 
     def survivors(self, pixels: Pixels) -> Candidates:
         """The rows after NMS, in Darknet's list order, as fractions of the picture."""

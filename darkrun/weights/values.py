@@ -46,12 +46,12 @@ class Weights:
                 raise WeightsError(f"the weights do not fit layer {index}", cure, self.path)
 
     def save(self, graph: Graph, path: PathLike) -> None:
+        self.require_fit(graph)
         with replacing(path) as draft, draft.open("wb") as file:
             file.write(Header(seen=self.seen).pack())
             for layer, arrays in zip(graph.layers, self.layers, strict=True):
                 for array in stored_arrays(layer):
-                    values = arrays[array.name]
-                    file.write(np.ascontiguousarray(values, "<f4").data)
+                    file.write(np.ascontiguousarray(arrays[array.name], "<f4").data)
 
 
 def role(array: Array) -> str:

@@ -52,7 +52,7 @@ def test_numpy_values_serve(net):
         ("convolutional", {"filters": 0}, "filters is 0"),
         ("convolutional", {"filter": 4}, "write filters="),
         ("convolutional", {"size": 2.5}, "read as 2"),
-        ("convolutional", {"activation": "laeky"}, "activation=leaky"),
+        ("convolutional", {"activation": "laeky"}, "unknown to Darknet; write activation=leaky"),
         ("convolutional", {"activation": "leaky\n[max]"}, "cannot stand in a cfg"),
         ("convolutional", {"filters": object()}, "cannot stand in a cfg"),
         ("upsample", {"scale": float("nan")}, "read as 0"),
