@@ -11,6 +11,7 @@ from darkrun.errors import ArgumentError, PathLike, WeightsError, listed, warn
 from darkrun.formats.names import read_names
 from darkrun.graph.catalog import builtin_names_file, is_builtin
 from darkrun.graph.graph import Graph
+from darkrun.graph.keys import counted
 
 Names = PathLike | Iterable[str]
 
@@ -80,8 +81,9 @@ def class_names(graph: Graph, names: Names | None, encoding: str | None) -> list
     if len(given) != graph.classes:
         outcome = "the rest go by their numbers"
         if len(given) > graph.classes:
-            outcome = f"only the first {graph.classes} are used"
-        cause = f"there are {len(given)} names for {graph.classes} classes, so {outcome}"
+            outcome = "the rest are not used"
+        counts = f"{counted(len(given), 'name')} for {counted(graph.classes, 'class')}"
+        cause = f"there {'is' if len(given) == 1 else 'are'} {counts}, so {outcome}"
         warn(cause, "give the names that the network was trained with", path)
     return given
 

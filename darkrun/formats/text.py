@@ -58,7 +58,8 @@ def _decode(data: bytes, encoding: str | None) -> str | None:
         match = _guess(data, _USUAL_ENCODINGS)
         return str(match) if match and (_is_unicode(match) or match.chaos < _MOST_CHAOS) else None
     try:
-        return data.decode(encoding)
+        # One encoding is given for all of a dataset's files, and a mark is surer.
+        return data.decode("utf-8" if data.startswith(codecs.BOM_UTF8) else encoding)
     except UnicodeError:
         return None
     except (LookupError, TypeError, ValueError):

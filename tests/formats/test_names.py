@@ -43,6 +43,10 @@ def test_another_code_page_has_to_be_named(read, names, encoding):
             read(data, wrong)
 
 
+def test_a_utf8_byte_order_mark_wins_over_the_named_encoding(read):
+    assert read(TEXT.encode("utf-8-sig"), "cp1251") == NAMES
+
+
 @pytest.mark.parametrize("encoding", ["klingon", "hex", "a\0", 8])
 def test_an_unknown_encoding_is_refused(read, encoding):
     with pytest.raises(darkrun.ArgumentError, match="unknown encoding"):
