@@ -1,12 +1,11 @@
-"""From ops to stages. A convolution takes in the ops after it that fit into its kernel's store."""
+"""From ops to stages, and from tensors to the values that hold them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import singledispatchmethod
 from typing import Any
 
-from darkrun.backends.cpu.algorithms import choose_schemes
+from darkrun.backends.cpu.convolutions import Convolution, find_convolutions
 from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.memory import Value, lengthened, staggered
 from darkrun.backends.cpu.stages import binary, direct, moving, pointwise, pooling
@@ -22,17 +21,6 @@ from darkrun.program.program import Program, Tensor
 ARENA = FIRST_FREE_SLOT  # The caller's inputs take the slots after it, and then the results.
 
 
-@dataclass
-class _Ending:
-    """The ops that a convolution does in its store."""
-
-    last: Tensor
-    function: str = "rectify"
-    slope: float = 1
-    addend: Tensor | None = None
-    pooled: bool = False
-
-
 class Selection:
     """``stages`` compute ``results`` into the caller's arrays."""
 
@@ -41,7 +29,6 @@ class Selection:
     ) -> None:
         self.program, self.target, self.threads = program, target, threads
         self.stages: list[Stage] = []
-        self._schemes = choose_schemes(program, target)
         self._values: dict[Tensor, Value] = {}
         self._signs: dict[Tensor, Value] = {}
         self._constant_bytes = 0
@@ -52,25 +39,18 @@ class Selection:
         self._outputs: dict[Tensor, list[Value]] = defaultdict(list)
         for tensor, array in zip(results, arrays[len(self._inputs) :], strict=True):
             self._outputs[tensor].append(array)
-        order = program.needed_for(results)
-        self._readers: dict[Tensor, list[Tensor]] = defaultdict(list)
-        for tensor in order:
-            for source in program[tensor].inputs:
-                self._readers[source].append(tensor)
-        self._select(order)
+        self._select(results)
 
-    def _select(self, order: list[Tensor]) -> None:
-        self._absorbed: set[Tensor] = set()
-        waiting: dict[Tensor, tuple[Tensor, _Ending]] = {}  # Until an addend has been computed.
-        for tensor in order:
+    def _select(self, results: Sequence[Tensor]) -> None:
+        convolutions = find_convolutions(self.program, results, self.target)
+        ending_at = {conv.tensors[-1]: conv for conv in convolutions}  # Its addend is ready there.
+        fused = {tensor for conv in convolutions for tensor in conv.tensors}
+        for tensor in self.program.needed_for(results):
             op, inputs, shape, layer = self.program[tensor]
             self._layers = range(layer, layer + 1)
-            if isinstance(op, ops.Conv | ops.BinaryConv):
-                ending = self._ending(tensor, op)
-                waiting[ending.last] = tensor, ending
-            if tensor in waiting:
-                self._values[tensor] = self._convolution(*waiting.pop(tensor))
-            elif tensor not in self._absorbed and tensor not in self._inputs:
+            if tensor in ending_at:
+                self._values[tensor] = self._convolution(ending_at[tensor])
+            elif tensor not in fused and tensor not in self._inputs:
                 self._values[tensor] = self._emit(op, shape, *map(self._value, inputs))
             for array in self._outputs.get(tensor, ()):
                 self._add(moving.ToPlanes, self._value(tensor), array)
@@ -80,8 +60,8 @@ class Selection:
 
     def _add(self, kind: type[Stage], source: Value, output: Value | Shape, **more: Any) -> Value:
         output = output if isinstance(output, Value) else self._fresh(output)
-        common = {"target": self.target, "layers": self._layers}
-        self.stages.append(kind(source=source, output=output, **common, **more))  # type: ignore[arg-type]
+        stage = kind(target=self.target, layers=self._layers, source=source, output=output, **more)
+        self.stages.append(stage)
         return output
 
     def _value(self, tensor: Tensor) -> Value:
@@ -90,75 +70,25 @@ class Selection:
             self._values[tensor] = self._add(moving.FromPlanes, planes, planes.shape)
         return self._values[tensor]
 
-    def _is_stem(self, tensor: Tensor) -> bool:
-        op, (source,), shape, _ = self.program[tensor]
-        return (
-            isinstance(op, ops.Conv)
-            and source in self._inputs
-            and self.program[source].shape.c <= 4
-            and (op.window.size, op.window.dilation, op.groups) == ((3, 3), 1, 1)
-            and op.window.stride in ((1, 1), (2, 2))
-            and shape.w >= calls.STEM_TILE
-        )
-
-    def _ending(self, tensor: Tensor, op: ops.Conv | ops.BinaryConv) -> _Ending:
-        ending, shape, scheme = (
-            _Ending(tensor),
-            self.program[tensor].shape,
-            self._schemes.get(tensor),
-        )
-        stem = self._is_stem(tensor)
-
-        def follower() -> ops.Op | None:
-            readers = self._readers[ending.last]
-            if len(readers) != 1 or readers[0] in self._absorbed or ending.last in self._outputs:
-                return None
-            return self.program[readers[0]].op
-
-        def absorb() -> None:
-            (ending.last,) = self._readers[ending.last]
-            self._absorbed.add(ending.last)
-
-        self._absorbed.add(tensor)
-        if isinstance(after := follower(), ops.Activate) and not after.spare:
-            if after.function == "rectify" and 0 <= after.a <= 1:
-                ending.slope = after.a
-                absorb()
-            elif scheme and after.function in ("mish", "swish"):
-                ending.function = after.function
-                absorb()
-        after = follower()
-        if after == ops.Combine("add") and isinstance(op, ops.Conv) and not (stem or op.depthwise):
-            (addend,) = set(self.program[self._readers[ending.last][0]].inputs) - {ending.last}
-            if self.program[addend].shape == shape:
-                ending.addend = addend
-                absorb()
-        elif isinstance(after, ops.Pool) and _halves(after, shape):
-            stem_can = stem and op.window.stride == (1, 1) and shape.h % 2 == shape.w % 2 == 0
-            if stem_can or (scheme and scheme.side % 2 == 0):
-                ending.pooled = True
-                absorb()
-        return ending
-
-    def _convolution(self, tensor: Tensor, ending: _Ending) -> Value:
-        (op, (source,), _, layer), last = self.program[tensor], self.program[ending.last]
-        assert isinstance(op, ops.Conv | ops.BinaryConv)
-        self._layers = range(min(layer, last.layer), max(layer, last.layer) + 1)
-        own: dict[str, Any] = {"filters": op.filters, "window": op.window, "slope": ending.slope}
-        if ending.addend is not None:
-            own["other"] = self._value(ending.addend)
+    def _convolution(self, conv: Convolution) -> Value:
+        op, first, last = conv.op, self.program[conv.tensors[0]], self.program[conv.tensors[-1]]
+        (source,), shape = first.inputs, last.shape
+        self._layers = range(min(first.layer, last.layer), max(first.layer, last.layer) + 1)
+        own: dict[str, Any] = {"filters": op.filters, "window": op.window}
+        own |= {"slope": conv.slope, "pooled": conv.pooled}
+        if conv.addend is not None:
+            own["other"] = self._value(conv.addend)
         if isinstance(op, ops.BinaryConv):
-            return self._add(binary.Xnor, self._signs_of(source), last.shape, **own)
-        if self._is_stem(tensor):
-            planes = self._inputs[source]
-            return self._add(direct.Stem, planes, last.shape, **own, pooled=ending.pooled)
+            return self._add(binary.Xnor, self._signs_of(source), shape, **own)
+        if conv.stem:
+            return self._add(direct.Stem, self._inputs[source], shape, **own)
         x = self._value(source)
-        if scheme := self._schemes.get(tensor):
-            more = {"scheme": scheme, "function": ending.function, "pooled": ending.pooled}
-            return self._add(Winograd, x, last.shape, **own, **more, threads=self.threads)
+        if conv.scheme:
+            own |= {"scheme": conv.scheme, "function": conv.function, "threads": self.threads}
+            return self._add(Winograd, x, shape, **own)
         if op.depthwise:
-            return self._add(direct.Depthwise, x, last.shape, **own)
-        return self._add(direct.Direct, x, last.shape, **own, groups=op.groups)
+            return self._add(direct.Depthwise, x, shape, **own)
+        return self._add(direct.Direct, x, shape, **own, groups=op.groups)
 
     def _signs_of(self, tensor: Tensor) -> Value:
         if tensor not in self._signs:
@@ -249,13 +179,6 @@ class Selection:
 
 def _callers(shape: Shape, slot: int) -> Value:
     return Value(shape, shape.c, address=FloatPtr.slot(slot))
-
-
-def _halves(pool: ops.Pool, source: Shape) -> bool:
-    """Whether it takes the maximum of each 2×2 block, those cut by the edge included."""
-    window, halved = pool.window_on(source), ((source.h + 1) // 2, (source.w + 1) // 2)
-    blocks = replace(window, after=(0, 0)) == Window((2, 2), (2, 2))
-    return pool.kind == "max" and blocks and pool.shape(source).plane == halved
 
 
 def _one_axis(window: Window, axis: int) -> Window:

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from darkrun.backends import Backend
-from darkrun.backends.cpu import selection
+from darkrun.backends.cpu import convolutions
 from darkrun.backends.cpu.kernels.schemes import SCHEMES
 from darkrun.graph.shape import Shape, Window
 from darkrun.native import library
@@ -53,7 +53,7 @@ def force(monkeypatch, scheme):
     def choose(program, target):
         return {t: scheme for t, node in enumerate(program.nodes) if isinstance(node.op, ops.Conv)}
 
-    monkeypatch.setattr(selection, "choose_schemes", choose)
+    monkeypatch.setattr(convolutions, "choose_schemes", choose)
 
 
 def test_every_tile_height_and_panel_width(check, target):

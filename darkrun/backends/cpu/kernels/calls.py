@@ -1,11 +1,11 @@
 """Each kernel's arguments. ``*_pixel`` and ``*_line`` are the strides to the next pixel and row."""
 
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from darkrun.native.abi import FloatPtr, IntPtr, defined_in
-from darkrun.program.primitives import Function
 
-FUNCTIONS: tuple[str, ...] = get_args(Function)
+# Kernels have these positions compiled in, so they stand here, where the cache sees an edit.
+FUNCTIONS = tuple("rectify clip step logistic tanh swish mish exp floor power".split())
 TUNED_FUNCTIONS = ("logistic", "swish", "mish")  # Each has a variant of ``Map`` to itself.
 OPERATIONS = ("add", "multiply", "divide", "maximum")
 SLIDING = ((3, 1), (3, 2), (5, 1))  # The window's columns and stride, of each variant of ``Slide``.

@@ -86,9 +86,8 @@ class Winograd(Filtering):
 
     @property
     def cycles(self) -> float:
-        return self.tiles * tile_cycles(
-            self.scheme, self.source.shape.c, self.channels, self.target
-        )
+        each = tile_cycles(self.scheme, self.source.shape.c, self.channels, self.target)
+        return self.tiles * each
 
     @property
     def run_length(self) -> int:
