@@ -7,7 +7,7 @@ from darkrun.backends.cpu.kernels.calls import (
     stem_variant,
 )
 from darkrun.native.abi import FloatPtr
-from darkrun.native.entry import inline, kernel
+from darkrun.native.entry import TARGET, inline, kernel
 from darkrun.native.simd import (
     LANES,
     Block,
@@ -30,17 +30,21 @@ def define_stem(stride: int, vectors: int, pooled: bool) -> None:
     panel, zoom = vectors * LANES, 2 if pooled else 1
     tile = STEM_TILE // zoom
 
+    # Unrolled, a row's taps share their inputs, which pays only if those fit in registers.
+    unrolled = (STEM_TILE + 1) * vectors + STEM_TILE <= TARGET.registers
+
+    @inline
+    def add_tap(sums: Block, x: FloatPtr, weights: FloatPtr, tap: int) -> Block:
+        inputs = broadcast(x + tap, stride, STEM_TILE)
+        return fma(inputs, load_block(weights + tap * panel, 0, 1, vectors), sums)
+
     @inline
     def add_row(sums: Block, x: FloatPtr, weights: FloatPtr) -> Block:
-        sums = fma(broadcast(x, stride, STEM_TILE), load_block(weights, 0, 1, vectors), sums)
-        sums = fma(
-            broadcast(x + 1, stride, STEM_TILE), load_block(weights + panel, 0, 1, vectors), sums
-        )
-        return fma(
-            broadcast(x + 2, stride, STEM_TILE),
-            load_block(weights + 2 * panel, 0, 1, vectors),
-            sums,
-        )
+        if unrolled:
+            return add_tap(add_tap(add_tap(sums, x, weights, 0), x, weights, 1), x, weights, 2)
+        for tap in range(3):
+            sums = add_tap(sums, x, weights, tap)
+        return sums
 
     @inline
     def convolve(s: Stem, x: FloatPtr) -> Block:
