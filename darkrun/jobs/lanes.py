@@ -38,7 +38,7 @@ def run_in_lanes(
         # The cores that are left over serve as helpers, which all lanes share.
         network = copy.copy(network)
         network.backend = replace(backend, threads=cores - lanes + 1)
-        worker = Worker(network.resize(), worker.top, worker.options)
+        worker = Worker(network, worker.top, worker.options)
     turns = _Turns(lanes if backend.name == "cpu" else 1)
     threads = lanes + 1  # One more decodes while all lanes compute.
     return ordered_map(lambda task: worker(task, turns.take()), tasks, threads, 2 * threads)

@@ -1,0 +1,152 @@
+"""Programs written against a release must keep working: interface.txt lists what they may use.
+
+A line of that file may never change or go. After adding to the interface, add its lines with
+``python -m tests.test_interface``.
+"""
+
+import dataclasses
+import enum
+import importlib
+import inspect
+import json
+import tempfile
+from pathlib import Path
+
+import click
+from click.testing import CliRunner
+
+import darkrun
+from darkrun.cli import main
+from scripts.shapes.scenes import write_scenes
+
+PINNED = Path(__file__).with_name("interface.txt")
+MODULES = ["", ".ops", ".jobs", ".export", ".published", ".compat.dnn", ".compat.darknet"]
+
+# Reachable, but undocumented, and so free to change.
+INTERNAL = {
+    "from_assembly",
+    "layer_error",
+    "layer_indexes",
+    "output_shape",
+    "require_fit",
+    "sections",
+}
+
+
+def parameters(name, function):
+    """One line each, so that a new option breaks nothing."""
+    yield f"{name}()"
+    given = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, p in enumerate(given):
+        if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+            yield f"{name}({'*' if p.kind is p.VAR_POSITIONAL else '**'})"
+        else:
+            plain = isinstance(p.default, int | float | str | None)
+            default = "" if p.default is p.empty else f"={p.default!r}" if plain else "=..."
+            yield f"{name}({'*' if p.kind is p.KEYWORD_ONLY else place}: {p.name}{default})"
+
+
+def members(name, kind):
+    if issubclass(kind, Exception):
+        yield from (
+            f"{name} is a {base.__name__}" for base in kind.__mro__ if base.__name__[0] != "_"
+        )
+        return
+    if dataclasses.is_dataclass(kind):
+        fields = {field.name for field in dataclasses.fields(kind)} - INTERNAL
+        yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
+    elif not issubclass(kind, tuple) and kind is not darkrun.Network:
+        yield from parameters(name, kind)
+    for member, value in inspect.getmembers(kind):
+        special = member in ("__len__", "__iter__", "__getitem__")
+        if (special or not member.startswith("_")) and member not in INTERNAL:
+            own = f"{name}.{member}"
+            yield from parameters(own, value) if inspect.isfunction(value) else [own]
+
+
+def library():
+    for module in (importlib.import_module(f"darkrun{suffix}") for suffix in MODULES):
+        for key in module.__all__:
+            name, value = f"{module.__name__}.{key}", getattr(module, key)
+            if inspect.isclass(value):
+                yield from members(name, value)
+            else:
+                yield from parameters(name, value) if callable(value) else [name]
+    graph = darkrun.read_cfg("shapes-xnor")
+    for name, value, keys in [
+        ("layer", graph.layers[0], "kind shape inputs bflops params"),
+        ("network", darkrun.load(graph), "graph names"),
+        ("error", darkrun.CfgError("cause"), "cause cure path line"),
+    ]:
+        yield from (f"{name}.{key}" for key in keys.split() if hasattr(value, key))
+
+
+def flags(name, command):
+    yield name
+    for parameter in command.params:
+        if isinstance(parameter, click.Option):
+            unset = isinstance(parameter.default, enum.Enum) or parameter.default in (None, False)
+            default = "" if unset else f" = {parameter.default}"
+            yield from (
+                f"{name} {flag}{default}" for flag in parameter.opts + parameter.secondary_opts
+            )
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from flags(f"{name} {word}", inner)
+
+
+def keys(path, value):
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield f"{path}.{key}"
+            yield from keys(f"{path}.{key}", inner)
+    elif isinstance(value, list) and value:
+        yield from keys(f"{path}[]", value[0])
+
+
+def json_keys(folder):
+    write_scenes(folder / "circle", range(2))
+    picture, classifier = min(folder.glob("circle/*.jpg")), folder / "classifier.cfg"
+    classifier.write_text(
+        "[net]\nwidth=8\nheight=8\nchannels=3\n[connected]\noutput=2\n[softmax]\n"
+    )
+    classifier.with_suffix(".names").write_text("circle\nsquare\n")
+    graph = darkrun.read_cfg(classifier)
+    darkrun.load(graph, darkrun.random_weights(graph)).save_weights(folder / "classifier.weights")
+    for label, words in {
+        "summary": ["shapes-xnor"],
+        "infer": ["shapes-xnor", picture],
+        "infer classifier": [classifier, picture],
+        "infer trial": ["yolov3-tiny", picture, "--size=64"],
+        "eval": ["shapes-xnor", picture.parent],
+        "eval classifier": [classifier, picture.parent],
+        "bench": ["shapes-xnor", "--layers", "--seconds=0"],
+        "pull": [],
+    }.items():
+        result = CliRunner().invoke(main, [label.split()[0], *map(str, words), "--json"])
+        assert result.exit_code == 0, result.output
+        yield from keys(f"json of {label}: ", json.loads(result.stdout))
+
+
+def interface(folder):
+    return {*library(), *flags("$ darkrun", main), *json_keys(folder)}
+
+
+def pinned():
+    return set(PINNED.read_text(encoding="utf-8").splitlines())
+
+
+def test_the_interface_is_as_pinned(tmp_path):
+    now = interface(tmp_path)
+    assert not sorted(pinned() - now), "this breaks programs that use a release"
+    assert not sorted(now - pinned()), "if these are meant to be public for good, pin them"
+
+
+def test_every_command_has_an_example():
+    for name in main.commands:
+        assert f"  darkrun {name}" in CliRunner().invoke(main, [name, "--help"]).stdout
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        lines = sorted(pinned() | interface(Path(scratch)))
+    PINNED.write_text("\n".join(lines) + "\n", encoding="utf-8")
