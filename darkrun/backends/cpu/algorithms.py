@@ -11,9 +11,10 @@ from darkrun.native.target import Target
 from darkrun.program.primitives import BinaryConv, Conv
 from darkrun.program.program import Program, Tensor
 
-# Transformed weights are up to nine times larger. They may take this many bytes, or this multiple
-# of the weights file, whichever is more.
-FREE_BYTES, GROWTH = 256 << 20, 2.1
+# Transformed weights are up to nine times larger. They may take this many bytes, or else add to the
+# plain ones this share of their size, or this many of the largest tensor: a large input gains the
+# most from them, and needs much memory anyway.
+FREE_BYTES, GROWTH, TENSORS = 256 << 20, 0.8, 4
 
 
 class _Option(NamedTuple):
@@ -32,7 +33,9 @@ def choose_schemes(program: Program, target: Target) -> dict[Tensor, Scheme]:
         for tensor, node in enumerate(program.nodes)
         if isinstance(node.op, Conv)
     }
-    budget = max(FREE_BYTES, GROWTH * sum(direct.size for direct, *_ in options.values()))
+    plain = sum(direct.size for direct, *_ in options.values())
+    largest = max(4 * node.shape.size for node in program.nodes)
+    budget = max(FREE_BYTES, plain + max(GROWTH * plain, TENSORS * largest))
     chosen = _within(budget, options)
     return {tensor: option.scheme for tensor, option in chosen.items() if option.scheme}
 

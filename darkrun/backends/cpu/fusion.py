@@ -113,7 +113,7 @@ def _cheapest_cut(chain: Chain, threads: int) -> tuple[float, Cut]:
             cached = weights + 2 * strips < costs.CACHE
             each = whole.cycles + sliced.cycles * share
             each += weights / (costs.NEAR if cached else costs.FAR) / 2
-            each += max(0, 2 * strips - costs.CACHE) / costs.FAR
+            each += max(0, 2 * strips - costs.CACHE) * 1.5 / costs.FAR  # Dearer than not fusing.
             # A thread takes a slice's bands in a row, and must fetch each slice's weights once.
             fetching = (
                 whole.weights + sliced.weights * share * -(-slices // threads)

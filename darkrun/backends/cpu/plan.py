@@ -77,7 +77,9 @@ def _place_values(steps: Sequence[Step]) -> int:
             if root.address is None:
                 first = lifetimes[root].first if root in lifetimes else index
                 lifetimes[root] = Lifetime(whole_lines(root.floats), first, index)
-    offsets, size = place(lifetimes)
+    # Placing is greedy, and often leaves smaller gaps when it starts from the last step.
+    backwards = {value: Lifetime(n, -last, -first) for value, (n, first, last) in lifetimes.items()}
+    offsets, size = min(place(lifetimes), place(backwards), key=lambda placed: placed[1])
     for value, offset in offsets.items():
         value.address = FloatPtr.slot(ARENA) + offset
     return size

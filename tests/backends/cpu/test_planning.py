@@ -79,11 +79,11 @@ def test_resizing_repacks_only_what_changes_and_compiles_nothing(monkeypatch):
 
 
 def test_transformed_weights_keep_to_their_budget():
-    net = network("yolov4", size=832)
+    net = network("yolov4", size=608)
     for target in TARGETS.values():
         schemes = algorithms.choose_schemes(net.program, target).items()
         extra = sum(net.program[t].op.filters.raw.size * (s.points / 9 - 1) for t, s in schemes)
-        assert 1 < extra / net.graph.params <= algorithms.GROWTH - 1
+        assert 0.9 < extra / net.graph.params / algorithms.GROWTH <= 1
 
 
 def test_too_much_memory_is_refused(monkeypatch):
