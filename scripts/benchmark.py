@@ -249,7 +249,8 @@ def draw_chart(results, args):
         rates = [1e3 / ms for ms in times.values()]
         bars = axes.barh(["darkrun", *PEER_NAMES.values()], rates, color=colours)
         axes.bar_label(bars, [f"{r:.0f}" if r > 20 else f"{r:.1f}" for r in rates], padding=3)
-        axes.set(title=label, xticks=[], xlim=(0, 1.2 * max(rates)))
+        axes.set_title(label, fontsize="medium")
+        axes.set(xticks=[], xlim=(0, 1.2 * max(rates)))
         axes.invert_yaxis()
         axes.tick_params(length=0)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
