@@ -139,6 +139,19 @@ def load_block(builder: Any, pointer: Any, stride: Any, rows: int, columns: int)
     return _load(builder, pointer, stride, rows, columns)
 
 
+@instruction(lambda pointer, stride, height, rows: BlockType(height.literal_value, 1))
+def load_rows(builder: Any, pointer: Any, stride: Any, height: int, rows: Any) -> Any:
+    """A column of which only the first ``rows`` rows, one at least, are read. The rest are zero."""
+    column = []
+    for i in range(height):
+        held = builder.icmp_signed("<", word(i), word(rows))
+        place = _vector_at(builder, pointer, builder.select(held, word(stride), word(0)), i, 0)
+        column.append(
+            [builder.select(held, builder.load(place, align=4, typ=FLOATS), FLOATS(None))]
+        )
+    return pack(builder, column)
+
+
 @instruction(lambda *_: types.none)
 def store(builder: Any, pointer: Any, block: Any) -> None:
     _store(builder, pointer, 0, block)

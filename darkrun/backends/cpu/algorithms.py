@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from darkrun.backends.cpu import costs
 from darkrun.backends.cpu.kernels.schemes import SCHEMES, Scheme
-from darkrun.backends.cpu.stages.winograd import tile_cycles
+from darkrun.backends.cpu.stages.tiles import Tiling
+from darkrun.backends.cpu.stages.winograd import tiling_cycles
 from darkrun.graph.shape import Shape
 from darkrun.native.target import Target
 from darkrun.program.primitives import BinaryConv, Conv
@@ -74,7 +75,6 @@ def _options(op: Conv, shape: Shape, schemes: list[Scheme], target: Target) -> l
     if (window.size, window.dilation, op.groups) == ((3, 3), 1, 1) and depth >= 8:
         for scheme in schemes:
             if window.stride == (scheme.stride, scheme.stride):
-                tiles = scheme.tiles(shape.h) * scheme.tiles(shape.w)
-                cycles = tiles * tile_cycles(scheme, depth, shape.c, target)
+                cycles = tiling_cycles(Tiling(scheme, *shape.plane), depth, shape.c, target)
                 options.append(option(scheme, cycles, scheme.points * each_tap))
     return options

@@ -157,7 +157,7 @@ class Slide(NamedTuple):
 
 @defined_in("winograd")
 class TransformInput(NamedTuple):
-    """``Bᵀ·d·B`` for a run of tiles, numbered row by row. The variant is the scheme's."""
+    """``Bᵀ·d·B`` for tiles in ``Tiling``'s order. The variant is the scheme's."""
 
     x: FloatPtr
     x_pixel: int
@@ -166,9 +166,14 @@ class TransformInput(NamedTuple):
     width: int
     top: int  # The padding.
     left: int
+    out_height: int  # Of the convolution's output, from the first row of tiles.
+    out_width: int
+    short: FloatPtr  # [span of a cut tile][input][point]
     across: int  # Tiles in a row.
     first: int
     tiles: int
+    narrow_place: int
+    other_place: int
     vectors: int
     out: FloatPtr
     out_tile: int
@@ -185,6 +190,8 @@ class TransformOutput(NamedTuple):
     across: int
     first: int
     tiles: int
+    narrow_place: int
+    other_place: int
     vectors: int
     out: FloatPtr
     out_pixel: int

@@ -1,4 +1,8 @@
-"""Winograd's F(m×m, 3×3) as matrices: a tile is ``Aᵀ·[(G·g·Gᵀ) ⊙ (Bᵀ·d·B)]·A``."""
+"""Winograd's F(m×m, 3×3) as matrices: a tile is ``Aᵀ·[(G·g·Gᵀ) ⊙ (Bᵀ·d·B)]·A``.
+
+A tile that the map's edge cuts short needs only the first few points. It has a Bᵀ of its own, and
+the same G and Aᵀ, so it shares the weights. That spares a 13×13 map a quarter of its products.
+"""
 
 from functools import cache
 from typing import NamedTuple
@@ -30,7 +34,7 @@ class Scheme(NamedTuple):
     @property
     def span(self) -> int:
         """The side of a tile of input, and of its transform."""
-        return (self.side - 1) * self.stride + 3
+        return self.reach(self.side)
 
     @property
     def points(self) -> int:
@@ -43,8 +47,26 @@ class Scheme(NamedTuple):
     def tiles(self, length: int) -> int:
         return -(-length // self.side)
 
+    def reach(self, outputs: int) -> int:
+        """The inputs under this many outputs in a row. In one tile, the points that they need."""
+        return (outputs - 1) * self.stride + 3
+
+    def last_span(self, length: int) -> int:
+        return self.reach((length - 1) % self.side + 1)
+
+    def points_along(self, length: int) -> int:
+        return (self.tiles(length) - 1) * self.span + self.last_span(length)
+
     def matrices(self) -> Matrices:
         return _unstrided(self.side, 3) if self.stride == 1 else _strided(self.side)
+
+    def short_inputs(self, outputs: int) -> NDArray[np.float64]:
+        """Bᵀ for a tile of this many outputs: what makes each tap meet just its own input."""
+        (_, filters, sums), span = self.matrices(), self.reach(outputs)
+        meetings = (sums[:outputs, None, :span] * filters[:span].T).reshape(-1, span)
+        places = np.add.outer(np.arange(outputs) * self.stride, np.arange(3)).ravel()
+        solved = np.linalg.lstsq(meetings, np.eye(span)[places], rcond=None)[0]
+        return solved.round(10).astype(np.float64)
 
 
 SCHEMES = (Scheme(2), Scheme(3), Scheme(4), Scheme(6), Scheme(2, 2), Scheme(4, 2))
@@ -68,4 +90,8 @@ def _strided(side: int) -> Matrices:
     inputs, filters = np.zeros((span, span)), np.zeros((span, 3))
     inputs[: side + 1, ::2], inputs[side + 1 :, 1::2] = even.inputs, np.eye(side)
     filters[: side + 1, ::2], filters[side + 1 :, 1] = even.filters, 1
-    return Matrices(inputs, filters, np.hstack([even.outputs, np.eye(side)]))
+    outputs = np.hstack([even.outputs, np.eye(side)])
+    # Points go in the order in which a growing tile comes to need them. ±1 stay neighbours.
+    needed_from = [0, 0.2, *range(1, side), 0.1, *np.arange(1, side) + 0.1]
+    order = np.argsort(needed_from)
+    return Matrices(inputs[order], filters[order], outputs[:, order])

@@ -18,14 +18,19 @@ from darkrun.native.simd import (
     LANES,
     Block,
     BlockType,
+    broadcast,
     emit_fma,
+    fma,
+    full,
     load,
     load_block,
+    load_rows,
     maximum,
     pack,
     pairwise_maximum,
     store,
     store_block,
+    store_rows,
     unpack,
 )
 
@@ -75,6 +80,12 @@ def multiplier(matrix: NDArray[np.float64]) -> Callable[[Block], Block]:
 
 
 @inline
+def cut_span(outputs: int, side: int, stride: int) -> int:
+    """The twin of ``Scheme.reach``, for a tile that has ``outputs`` left before the edge."""
+    return (min(outputs, side) - 1) * stride + 3
+
+
+@inline
 def copy_clipped(
     t: TransformInput, x: FloatPtr, top: int, left: int, span: int, patch: FloatPtr
 ) -> None:
@@ -88,18 +99,47 @@ def copy_clipped(
 
 
 def define_input(scheme: Scheme) -> None:
-    span, step, times = (
-        scheme.span,
-        scheme.side * scheme.stride,
-        multiplier(scheme.matrices().inputs),
-    )
+    (side, stride), span, times = scheme, scheme.span, multiplier(scheme.matrices().inputs)
     row, room = span * LANES, span * span * LANES
 
+    @inline
+    def weigh(matrix: FloatPtr, x: FloatPtr, step: int, start: int, stop: int) -> Block:
+        """``matrix @ column``, where the column is zero but from ``start`` to ``stop``."""
+        points = full(0, span, 1)
+        for k in range(start, stop):
+            points = fma(broadcast(matrix + k * span, 1, span), load(x + k * step), points)
+        return points
+
+    @inline
+    def transform_cut(
+        t: TransformInput, out: FloatPtr, top: int, left: int, rows: int, columns: int
+    ) -> None:
+        half = stack_floats(room)
+        down, along = t.short + rows * span * span, t.short + columns * span * span
+        first_row, stop_row = max(0, -top), min(rows, t.height - top)
+        first_column, stop_column = max(0, -left), min(columns, t.width - left)
+        for lane in range(0, t.vectors * LANES, LANES):
+            for i in range(first_row, stop_row):
+                x = t.x + ((top + i) * t.x_line + left * t.x_pixel + lane)
+                cells = weigh(along, x, t.x_pixel, first_column, stop_column)
+                store_block(half + i * LANES, row, cells)
+            for j in range(columns):
+                points = weigh(down, half + j * row, LANES, first_row, stop_row)
+                store_rows(out + (j * t.out_point + lane), span * t.out_point, points, rows)
+
     def transform_input(t: TransformInput) -> None:
-        patch, half = stack_floats(room), stack_floats(room)
+        patch, half, narrow = stack_floats(room), stack_floats(room), 0
         for tile in range(t.tiles):
-            top = (t.first + tile) // t.across * step - t.top
-            left = (t.first + tile) % t.across * step - t.left
+            top, left = (t.first + tile) // t.across * side, (t.first + tile) % t.across * side
+            rows = cut_span(t.out_height - top, side, stride)
+            columns = cut_span(t.out_width - left, side, stride)
+            place = t.other_place + tile - narrow
+            if columns < rows == span:
+                place, narrow = t.narrow_place + narrow, narrow + 1
+            top, left = top * stride - t.top, left * stride - t.left
+            if rows < span or columns < span:
+                transform_cut(t, t.out + place * t.out_tile, top, left, rows, columns)
+                continue
             inside = 0 <= top <= t.height - span and 0 <= left <= t.width - span
             for vector in range(t.vectors):
                 x = t.x + (top * t.x_line + left * t.x_pixel + vector * LANES)
@@ -110,7 +150,7 @@ def define_input(scheme: Scheme) -> None:
                 for i in range(span):
                     cells = load_block(x + i * line, pixel, span, 1)
                     store_block(half + i * LANES, row, times(cells))
-                out = t.out + (tile * t.out_tile + vector * LANES)
+                out = t.out + (place * t.out_tile + vector * LANES)
                 for j in range(span):
                     points = times(load_block(half + j * row, LANES, span, 1))
                     store_block(out + j * t.out_point, span * t.out_point, points)
@@ -141,23 +181,32 @@ def finish_clipped(
 
 
 def define_output(scheme: Scheme) -> None:
-    side, span, times = scheme.side, scheme.span, multiplier(scheme.matrices().outputs)
+    (side, stride), span, times = scheme, scheme.span, multiplier(scheme.matrices().outputs)
     row, room = span * LANES, span * span * LANES
 
     def transform_output(t: TransformOutput) -> None:
-        half, cells = stack_floats(room), stack_floats(room)
+        half, cells, narrow = stack_floats(room), stack_floats(room), 0
         for tile in range(t.tiles):
-            top = (t.first + tile) // t.across * side
-            left = (t.first + tile) % t.across * side
+            top, left = (t.first + tile) // t.across * side, (t.first + tile) % t.across * side
+            rows = cut_span(t.height - top, side, stride)
+            columns = cut_span(t.width - left, side, stride)
+            place = t.other_place + tile - narrow
+            if columns < rows == span:
+                place, narrow = t.narrow_place + narrow, narrow + 1
             plain = top + side <= t.height and left + side <= t.width and t.function == RECTIFY
             corner = t.out + ((top >> t.pooled) * t.out_line + (left >> t.pooled) * t.out_pixel)
             for vector in range(t.vectors):
                 lane = vector * LANES
-                products, bias = t.products + (tile * t.products_tile + lane), load(t.bias + lane)
-                for j in range(span):
+                products, bias = t.products + (place * t.products_tile + lane), load(t.bias + lane)
+                for j in range(columns):
                     column = products + j * t.products_point
-                    points = load_block(column, span * t.products_point, span, 1)
+                    if rows < span:
+                        points = load_rows(column, span * t.products_point, span, rows)
+                    else:
+                        points = load_block(column, span * t.products_point, span, 1)
                     store_block(half + j * LANES, row, times(points))
+                for j in range(columns, span):
+                    store_block(half + j * LANES, row, full(0, side, 1))
                 if plain and t.pooled:
                     for i in range(side // 2):
                         upper = times(load_block(half + 2 * i * row, LANES, span, 1))
@@ -173,8 +222,8 @@ def define_output(scheme: Scheme) -> None:
                         continue
                     v = maximum(v * t.slope, v)
                     if t.addend_pixel:
-                        place = (top + i) * t.addend_line + left * t.addend_pixel + lane
-                        v = v + load_block(t.addend + place, t.addend_pixel, side, 1)
+                        offset = (top + i) * t.addend_line + left * t.addend_pixel + lane
+                        v = v + load_block(t.addend + offset, t.addend_pixel, side, 1)
                     store_block(corner + (i * t.out_line + lane), t.out_pixel, v)
                 if not plain:
                     finish_clipped(t, cells, side, top, left, lane)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from darkrun.backends.cpu.packing import Packed, Packer, fold_into
 from darkrun.backends.cpu.stages.base import Box, Stage, Step, clipped, rows_read
 from darkrun.backends.cpu.stages.direct import Filtering
 from darkrun.backends.cpu.stages.moving import zeros
+from darkrun.backends.cpu.stages.tiles import Tiling
 from darkrun.graph.shape import Shape
 from darkrun.native.abi import NULL, SCRATCH, Call, FloatPtr
 from darkrun.native.tape import Task
@@ -26,6 +27,16 @@ def _filter_transform(scheme: Scheme) -> Floats:
     """From a filter's nine taps to its points."""
     matrix = scheme.matrices().filters
     return np.kron(matrix, matrix).astype(np.float32)
+
+
+@cache
+def _short_transforms(scheme: Scheme) -> Floats:
+    """``TransformInput.short``."""
+    table = np.zeros((scheme.span + 1, scheme.span, scheme.span), np.float32)
+    for outputs in range(1, scheme.side + 1):
+        span = scheme.reach(outputs)
+        table[span, :span, :span] = scheme.short_inputs(outputs).T
+    return table
 
 
 def _point_stride(tiles: int, tile_stride: int) -> int:
@@ -48,17 +59,14 @@ class Winograd(Filtering):
         stride = "/2" if self.scheme.stride == 2 else ""
         return f"winograd {self.scheme.side}x{self.scheme.side}{stride}"
 
-    @property
-    def unpooled(self) -> Shape:
-        return self.window.over(self.source.shape, self.channels)
-
-    @property
-    def across(self) -> int:
-        return self.scheme.tiles(self.unpooled.w)
+    @cached_property
+    def tiling(self) -> Tiling:
+        """Of the output before pooling."""
+        return Tiling(self.scheme, *self.window.over(self.source.shape).plane)
 
     @property
     def tiles(self) -> int:
-        return self.scheme.tiles(self.unpooled.h) * self.across
+        return len(self.tiling.all)
 
     @property
     def tile_stride(self) -> int:
@@ -82,12 +90,11 @@ class Winograd(Filtering):
 
     @property
     def multiplies(self) -> int:
-        return self.tiles * self.channels * self.source.shape.c * self.scheme.points
+        return self.tiling.products * self.channels * self.source.shape.c
 
     @property
     def cycles(self) -> float:
-        each = tile_cycles(self.scheme, self.source.shape.c, self.channels, self.target)
-        return self.tiles * each
+        return tiling_cycles(self.tiling, self.source.shape.c, self.channels, self.target)
 
     @property
     def run_length(self) -> int:
@@ -119,12 +126,8 @@ class Winograd(Filtering):
 
     def chainable(self, threads: int) -> bool:
         """Only on large maps, where bands of whole tiles are fine enough to share out evenly."""
-        many_bands = self.tiles // self.across >= 6 * threads
+        many_bands = self.tiles // self.tiling.across >= 6 * threads
         return many_bands and 4 * self.weight_floats <= 2 * costs.CACHE
-
-    def rows_read(self, rows: range) -> range:
-        """Under whole tiles: rows past the output's end still shape the rounding of the rest."""
-        return super().rows_read(range(rows.start, -(-rows.stop // self.row_step) * self.row_step))
 
     def alone(self, threads: int) -> list[Step]:
         """Either each task reads all weights, or each reads all transformed tiles: the lesser."""
@@ -152,25 +155,22 @@ class Winograd(Filtering):
 
     def calls(self, box: Box) -> Iterator[Call]:
         first, stop = box.rows.start // self.row_step, -(-box.rows.stop // self.row_step)
-        count = (stop - first) * self.across
+        count = (stop - first) * self.tiling.across
         for run in costs.pieces(count, 1, -(-count // self.run_length)):
-            start = first * self.across
+            start = first * self.tiling.across
             yield from self.convolve(range(start + run.start, start + run.stop), box)
 
     def convolve(self, tiles: range, box: Box) -> Iterator[Call]:
         transforms = self.transforms_at(box.room, len(tiles))
-        yield self.transform(tiles, box.x, transforms)
+        yield self.transform(tiles, tiles, box.x, transforms)
         products = self.products_at(box.room + self.transform_floats(len(tiles)), len(tiles))
         for panel in self.panels(box.channels):
             yield from self.finish(tiles, panel, transforms, products, box.out)
 
-    def _rows_of(self, tiles: range) -> tuple[range, int]:
-        """The rows, before pooling, that ``tiles`` touch, and the first tile's number in them."""
-        (row, first), side = divmod(tiles.start, self.across), self.scheme.side
-        return range(row * side, -(-tiles.stop // self.across) * side), first
-
-    def transform(self, tiles: range, x: View, out: View) -> Call:
-        (rows, first), (channels, height, width) = self._rows_of(tiles), self.source.shape
+    def transform(self, tiles: range, run: range, x: View, out: View) -> Call:
+        """Some tiles of a run, into their places in it."""
+        tiling, (channels, height, width) = self.tiling, self.source.shape
+        rows = tiling.rows_of(tiles)
         wanted = rows_read(self.window, rows)
         held = clipped(wanted, height)
         arguments = TransformInput(
@@ -179,33 +179,37 @@ class Winograd(Filtering):
             width,
             held.start - wanted.start,
             self.window.before[1],
-            self.across,
-            first,
-            len(tiles),
+            len(rows),
+            tiling.width,
+            FloatPtr.to(_short_transforms(self.scheme)),
+            *self._numbering(tiles, run),
             self.vectors(range(channels)),
             *out.rows_from(0),
         )
         return Call(arguments, self.scheme.variant)
+
+    def _numbering(self, tiles: range, run: range) -> tuple[int, int, int, int, int]:
+        across = self.tiling.across
+        return across, tiles.start % across, len(tiles), *self.tiling.places(tiles, run)
 
     def finish(
         self, tiles: range, panel: range, transforms: View, products: View, out: View
     ) -> Iterator[Call]:
         """Multiply transformed tiles by one panel, and transform the products into ``out``."""
         vectors, depth = self.vectors(panel), self.source.shape.c
-        x, sums = transforms.rows_from(0), products.rows_from(0)
-        weights = self.weights_at(panel), depth, depth * vectors * self.target.lanes
-        yield Call(Matmul(*x, *sums, len(tiles), self.scheme.points, *weights), vectors)
-        rows, first = self._rows_of(tiles)
+        each, rows = depth * vectors * self.target.lanes, self.tiling.rows_of(tiles)
+        for points, some in self.tiling.groups(tiles):
+            x, sums = (v.from_corner(points.start, some.start) for v in (transforms, products))
+            weights = self.weights_at(panel) + points.start * each, depth, each
+            yield Call(Matmul(*x, *sums, len(some), len(points), *weights), vectors)
         addend = self.other.view if self.other else View(NULL, 0, 0)
         arguments = TransformOutput(
-            *sums,
-            self.across,
-            first,
-            len(tiles),
+            *products.rows_from(0),
+            *self._numbering(tiles, tiles),
             vectors,
             *out.rows_from(rows.start // self.zoom, panel.start),
-            self.unpooled.h - rows.start,
-            self.unpooled.w,
+            len(rows),
+            self.tiling.width,
             self.bias_at(panel),
             FUNCTIONS.index(self.function),
             self.slope,
@@ -215,10 +219,11 @@ class Winograd(Filtering):
         yield Call(arguments, self.scheme.variant)
 
 
-def tile_cycles(scheme: Scheme, depth: int, count: int, target: Target) -> float:
-    """The cost of one tile, from ``depth`` channels to ``count``."""
+def tiling_cycles(tiling: Tiling, depth: int, count: int, target: Target) -> float:
+    """The cost of a whole output, from ``depth`` channels to ``count``."""
     vectors = (target.padded(depth) + target.padded(count)) / target.lanes
-    return scheme.points * (depth * target.padded(count) / target.rate + costs.TRANSFORM * vectors)
+    transforms = len(tiling.all) * tiling.scheme.points * vectors * costs.TRANSFORM
+    return tiling.products * depth * target.padded(count) / target.rate + transforms
 
 
 @dataclass
@@ -267,19 +272,6 @@ class _AllTransforms:
     def scratch(self) -> int:
         return 0
 
-    def _from(self, tile: int) -> View:
-        view = self.stage.transforms_at(self.transforms.view.origin, self.stage.tiles)
-        return view._replace(origin=view.at(0, tile))
-
-    def tasks(self) -> Iterator[Task]:
-        stage = self.stage
-        for run in costs.pieces(stage.tiles, 1, min(stage.tiles, 2 * self.threads)):
-            yield [stage.transform(run, stage.source.view, self._from(run.start))]
-
-
-class _Panels(_AllTransforms):
-    """Each task takes one panel, so that the weights are read only once."""
-
     @property
     def _runs(self) -> list[range]:
         stage, panels = self.stage, len(self.stage.panels(range(self.stage.channels)))
@@ -292,6 +284,21 @@ class _Panels(_AllTransforms):
         fewest = min(fewest, stage.tiles)
         most = max(fewest, min(fewest + self.threads, -(-stage.tiles // 4)))
         return costs.pieces(stage.tiles, 1, min(range(fewest, most + 1), key=cost))
+
+    def _from(self, tile: int) -> View:
+        view = self.stage.transforms_at(self.transforms.view.origin, self.stage.tiles)
+        return view._replace(origin=view.at(0, tile))
+
+    def tasks(self) -> Iterator[Task]:
+        stage, runs = self.stage, self._runs
+        for run in runs:
+            out, count = self._from(run.start), min(len(run), -(-2 * self.threads // len(runs)))
+            for piece in costs.pieces(len(run), 1, count):
+                yield [stage.transform(run[piece.start : piece.stop], run, stage.source.view, out)]
+
+
+class _Panels(_AllTransforms):
+    """Each task takes one panel, so that the weights are read only once."""
 
     @property
     def scratch(self) -> int:
