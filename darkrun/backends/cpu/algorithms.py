@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from darkrun.backends.cpu import costs
 from darkrun.backends.cpu.kernels.schemes import SCHEMES, Scheme
+from darkrun.backends.cpu.stages.lean import expansion_cycles
 from darkrun.backends.cpu.stages.tiles import Tiling
 from darkrun.backends.cpu.stages.winograd import tiling_cycles
 from darkrun.graph.shape import Shape
@@ -18,13 +19,23 @@ from darkrun.program.program import Program, Tensor
 FREE_BYTES, GROWTH, TENSORS = 256 << 20, 0.8, 4
 
 
+class Choice(NamedTuple):
+    scheme: Scheme
+    lean: bool = False  # Whether the weights are kept half transformed.
+
+    @property
+    def floats(self) -> int:
+        """What each 3×3 filter becomes."""
+        return 3 * self.scheme.span if self.lean else self.scheme.points
+
+
 class _Option(NamedTuple):
-    scheme: Scheme | None
+    choice: Choice | None
     cycles: float
     size: int
 
 
-def choose_schemes(program: Program, target: Target) -> dict[Tensor, Scheme]:
+def choose_schemes(program: Program, target: Target) -> dict[Tensor, Choice]:
     """The convolutions that use Winograd. The choice is the same whichever results are wanted."""
     # The largest tile rounds too coarsely for a value whose sign an XNOR layer will take.
     signs = any(isinstance(node.op, BinaryConv) for node in program.nodes)
@@ -38,7 +49,7 @@ def choose_schemes(program: Program, target: Target) -> dict[Tensor, Scheme]:
     largest = max(4 * node.shape.size for node in program.nodes)
     budget = max(FREE_BYTES, plain + max(GROWTH * plain, TENSORS * largest))
     chosen = _within(budget, options)
-    return {tensor: option.scheme for tensor, option in chosen.items() if option.scheme}
+    return {tensor: option.choice for tensor, option in chosen.items() if option.choice}
 
 
 def _within(budget: float, options: dict[Tensor, list[_Option]]) -> dict[Tensor, _Option]:
@@ -65,8 +76,8 @@ def _within(budget: float, options: dict[Tensor, list[_Option]]) -> dict[Tensor,
 
 
 def _options(op: Conv, shape: Shape, schemes: list[Scheme], target: Target) -> list[_Option]:
-    def option(scheme: Scheme | None, cycles: float, floats: int) -> _Option:
-        return _Option(scheme, costs.overlapped(cycles, 4 * floats / costs.MEMORY), 4 * floats)
+    def option(choice: Choice | None, cycles: float, floats: int) -> _Option:
+        return _Option(choice, costs.overlapped(cycles, 4 * floats / costs.MEMORY), 4 * floats)
 
     window, depth = op.window, op.filters.raw.shape[1]
     each_tap = depth * target.padded(shape.c)
@@ -75,6 +86,9 @@ def _options(op: Conv, shape: Shape, schemes: list[Scheme], target: Target) -> l
     if (window.size, window.dilation, op.groups) == ((3, 3), 1, 1) and depth >= 8:
         for scheme in schemes:
             if window.stride == (scheme.stride, scheme.stride):
-                cycles = tiling_cycles(Tiling(scheme, *shape.plane), depth, shape.c, target)
-                options.append(option(scheme, cycles, scheme.points * each_tap))
+                tiling = Tiling(scheme, *shape.plane)
+                cycles = tiling_cycles(tiling, depth, shape.c, target)
+                expanding = expansion_cycles(tiling, each_tap, target)
+                for choice, extra in (Choice(scheme), 0), (Choice(scheme, lean=True), expanding):
+                    options.append(option(choice, cycles + extra, choice.floats * each_tap))
     return options

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from darkrun.backends.cpu.algorithms import choose_schemes
+from darkrun.backends.cpu.algorithms import Choice, choose_schemes
 from darkrun.backends.cpu.kernels.calls import STEM_TILE
-from darkrun.backends.cpu.kernels.schemes import Scheme
 from darkrun.graph.shape import Shape, Window
 from darkrun.native.target import Target
 from darkrun.program.primitives import Activate, BinaryConv, Combine, Conv, Input, Pool
@@ -18,7 +17,7 @@ class Convolution:
     op: Conv | BinaryConv
     tensors: list[Tensor]  # Its own, then those of the ops that it takes in.
     stem: bool  # Whether it reads the caller's planes as they are.
-    scheme: Scheme | None
+    winograd: Choice | None
     function: str = "rectify"
     slope: float = 1
     addend: Tensor | None = None
@@ -67,7 +66,7 @@ def _take_activation(conv: Convolution, program: Program, reader: Tensor) -> boo
         return False
     if op.function == "rectify" and 0 <= op.a <= 1:
         conv.slope = op.a
-    elif conv.scheme and op.function in ("mish", "swish"):
+    elif conv.winograd and op.function in ("mish", "swish"):
         conv.function = op.function
     else:
         return False
@@ -87,7 +86,7 @@ def _take_pool(conv: Convolution, program: Program, reader: Tensor) -> bool:
     if conv.stem:
         able = conv.op.window.stride == (1, 1) and shape.h % 2 == shape.w % 2 == 0
     else:
-        able = conv.scheme is not None and conv.scheme.side % 2 == 0
+        able = conv.winograd is not None and conv.winograd.scheme.side % 2 == 0
     conv.pooled = able and conv.addend is None and isinstance(op, Pool) and _halves(op, shape)
     return conv.pooled
 

@@ -13,6 +13,7 @@ CALL = 60  # To start a kernel.
 TASK = 300  # To claim a task.
 STEP = 3000  # For all threads to meet.
 STRAGGLE = 0.05  # The share of a task by which threads finish apart.
+EXPAND = 4  # For each vector of weights that is transformed at run time.
 TRANSFORM = 2.5  # For each vector of each of Winograd's points.
 
 

@@ -51,8 +51,8 @@ class View(NamedTuple):
         """A pointer with its two strides, as kernels take them."""
         return self.at(row, 0, channel), self.pixel, self.line
 
-    def from_corner(self, row: int, column: int) -> tuple[FloatPtr, int, int]:
-        return self.at(row, column), self.pixel, self.line
+    def from_corner(self, row: int, column: int, channel: int = 0) -> tuple[FloatPtr, int, int]:
+        return self.at(row, column, channel), self.pixel, self.line
 
 
 @dataclass(eq=False)

@@ -10,6 +10,7 @@ from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.memory import Value, lengthened, staggered
 from darkrun.backends.cpu.stages import binary, direct, moving, pointwise, pooling
 from darkrun.backends.cpu.stages.base import Stage
+from darkrun.backends.cpu.stages.lean import LeanWinograd
 from darkrun.backends.cpu.stages.winograd import Winograd
 from darkrun.graph.shape import Shape, Window
 from darkrun.limits import MEMORY
@@ -83,9 +84,10 @@ class Selection:
         if conv.stem:
             return self._add(direct.Stem, self._inputs[source], shape, **own)
         x = self._value(source)
-        if conv.scheme:
-            own |= {"scheme": conv.scheme, "function": conv.function, "threads": self.threads}
-            return self._add(Winograd, x, shape, **own)
+        if conv.winograd:
+            scheme, lean = conv.winograd
+            own |= {"scheme": scheme, "function": conv.function, "threads": self.threads}
+            return self._add(LeanWinograd if lean else Winograd, x, shape, **own)
         if op.depthwise:
             return self._add(direct.Depthwise, x, shape, **own)
         return self._add(direct.Direct, x, shape, **own, groups=op.groups)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from darkrun.backends import Backend
 from darkrun.backends.cpu import convolutions
+from darkrun.backends.cpu.algorithms import Choice
 from darkrun.backends.cpu.kernels.schemes import SCHEMES
 from darkrun.graph.shape import Shape, Window
 from darkrun.native import library
@@ -49,9 +50,9 @@ def window(size, stride=1, padding=None, dilation=1):
     return Window.square(size, (stride, stride), 2 * padding, dilation)
 
 
-def force(monkeypatch, scheme):
+def force(monkeypatch, choice):
     def choose(program, target):
-        return {t: scheme for t, node in enumerate(program.nodes) if isinstance(node.op, ops.Conv)}
+        return {t: choice for t, node in enumerate(program.nodes) if isinstance(node.op, ops.Conv)}
 
     monkeypatch.setattr(convolutions, "choose_schemes", choose)
 
@@ -80,8 +81,9 @@ def test_a_panel_larger_than_the_cache(check, monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
-def test_winograd(check, scheme, monkeypatch):
-    force(monkeypatch, scheme)
+@pytest.mark.parametrize("lean", [False, True])
+def test_winograd(check, scheme, lean, monkeypatch):
+    force(monkeypatch, Choice(scheme, lean))
     endings = [[], [LEAKY, HALVE], [ops.Activate("swish"), HALVE]]
     endings += [[first, (ops.Combine("add"), None)] for first in (LEAKY, ops.Activate("mish"))]
     for shape, count, padding in [
@@ -94,6 +96,34 @@ def test_winograd(check, scheme, monkeypatch):
         conv = ops.Conv(filters(count, shape[0], 3), window(3, scheme.stride, padding))
         for ending in endings:
             check(shape, conv, *ending, using="winograd", tolerance=3e-5)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+@pytest.mark.parametrize("lean", [False, True])
+def test_winograd_at_every_cut_of_the_last_tiles(check, scheme, lean, monkeypatch):
+    force(monkeypatch, Choice(scheme, lean))
+    conv = ops.Conv(filters(70, 8, 3), window(3, scheme.stride))
+    for rows, columns in np.ndindex(scheme.side, scheme.side):
+        height, width = (scheme.stride * (2 * scheme.side + n) for n in (rows, columns))
+        check((8, height, width), conv, LEAKY, using="winograd", tolerance=3e-5)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+def test_lean_weights_too_deep_to_expand_at_once(check, scheme, monkeypatch):
+    force(monkeypatch, Choice(scheme, lean=True))
+    conv = ops.Conv(filters(72, 1801, 3), window(3, scheme.stride))
+    check((1801, 7, 9), conv, LEAKY, using="lean", tolerance=3e-5)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+def test_a_cut_tile_needs_only_the_first_points(scheme, rng):
+    _, taps, outputs = scheme.matrices()
+    for count in range(1, scheme.side + 1):
+        span = scheme.reach(count)
+        x, w = rng.normal(size=span), rng.normal(size=3)
+        products = (taps[:span] @ w) * (scheme.short_inputs(count) @ x)
+        want = np.correlate(x, w)[:: scheme.stride]
+        assert_allclose(outputs[:count, :span] @ products, want, atol=1e-7)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)

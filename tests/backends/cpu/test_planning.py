@@ -82,7 +82,7 @@ def test_transformed_weights_keep_to_their_budget():
     net = network("yolov4", size=608)
     for target in TARGETS.values():
         schemes = algorithms.choose_schemes(net.program, target).items()
-        extra = sum(net.program[t].op.filters.raw.size * (s.points / 9 - 1) for t, s in schemes)
+        extra = sum(net.program[t].op.filters.raw.size * (c.floats / 9 - 1) for t, c in schemes)
         assert 0.9 < extra / net.graph.params / algorithms.GROWTH <= 1
 
 

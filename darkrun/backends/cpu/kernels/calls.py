@@ -41,6 +41,8 @@ class Matmul(NamedTuple):
     addend: FloatPtr = FloatPtr(0)
     addend_pixel: int = 0  # 0 if there is none.
     addend_line: int = 0
+    ahead: FloatPtr = FloatPtr(0)  # With ``weights_line``: what to prefetch,
+    ahead_line: int = 0  # and how much of it during each line.
 
 
 FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
@@ -177,6 +179,17 @@ class TransformInput(NamedTuple):
     vectors: int
     out: FloatPtr
     out_tile: int
+    out_point: int
+
+
+@defined_in("winograd")
+class ExpandFilters(NamedTuple):
+    """One row of ``G·g·Gᵀ`` from that row of ``G·g``. The variant is the scheme's."""
+
+    half: FloatPtr  # [depth][3][panel]
+    depth: int
+    vectors: int
+    out: FloatPtr  # [point][depth][panel]
     out_point: int
 
 

@@ -64,12 +64,14 @@ def define(vectors: int) -> None:
         count = (m.pixels + most - 1) // most
         short, taller = m.pixels // count, m.pixels % count
         steps = m.tap_rows * m.tap_columns * m.depth
-        visits = count if m.weights_line else count * m.lines
-        pace = (panel + visits - 1) // visits
+        if m.weights_line:
+            pace = (m.ahead_line + count * steps - 1) // (count * steps)
+        else:
+            pace = (panel + count * m.lines - 1) // (count * m.lines)
         ahead = m.weights + steps * panel
         for line in range(m.lines):
             if m.weights_line:
-                ahead = m.weights + (line + 1) * m.weights_line
+                ahead = m.ahead + line * m.ahead_line
             first = 0
             while first < m.pixels:
                 tall = taller > 0 and first == 0

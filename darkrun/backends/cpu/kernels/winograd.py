@@ -7,7 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkrun.backends.cpu.kernels import functions
-from darkrun.backends.cpu.kernels.calls import FUNCTIONS, TransformInput, TransformOutput
+from darkrun.backends.cpu.kernels.calls import (
+    FUNCTIONS,
+    ExpandFilters,
+    TransformInput,
+    TransformOutput,
+)
 from darkrun.backends.cpu.kernels.schemes import SCHEMES, Scheme
 from darkrun.native.abi import FloatPtr
 from darkrun.native.entry import inline, kernel
@@ -158,6 +163,19 @@ def define_input(scheme: Scheme) -> None:
     kernel(transform_input, scheme.variant)
 
 
+def define_filters(scheme: Scheme) -> None:
+    times = multiplier(scheme.matrices().filters)
+
+    def expand_filters(e: ExpandFilters) -> None:
+        width = e.vectors * LANES
+        for channel in range(e.depth):
+            for lane in range(0, width, LANES):
+                taps = load_block(e.half + (3 * channel * width + lane), width, 3, 1)
+                store_block(e.out + (channel * width + lane), e.out_point, times(taps))
+
+    kernel(expand_filters, scheme.variant)
+
+
 @inline
 def finish_clipped(
     t: TransformOutput, cells: FloatPtr, side: int, top: int, left: int, lane: int
@@ -233,4 +251,5 @@ def define_output(scheme: Scheme) -> None:
 
 for each in SCHEMES:
     define_input(each)
+    define_filters(each)
     define_output(each)

@@ -1,5 +1,7 @@
 """How Winograd's tiles cover an output, and which of them need each point."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
@@ -48,6 +50,14 @@ class Tiling(NamedTuple):
         rows, columns = map(self.scheme.last_span, (self.height, self.width))
         return _groups(self.scheme.span, rows, columns, len(run), self._narrow(run), low, corner)
 
+    def groups_by_row(self, run: range) -> list[list[tuple[range, range]]]:
+        """The same, cut at the end of each row of points. Only last rows can go unneeded."""
+        rows: dict[int, list[tuple[range, range]]] = defaultdict(list)
+        for points, tiles in self.groups(run):
+            for row, part in groupby(points, lambda point: point // self.scheme.span):
+                rows[row].append((_spanning(part), tiles))
+        return list(rows.values())
+
     def _of_full_height(self, tiles: range) -> range:
         return range(tiles.start, min(tiles.stop, self.height // self.scheme.side * self.across))
 
@@ -65,5 +75,11 @@ def _groups(
         below, beyond = point // span >= rows, point % span >= columns
         return range(narrow if beyond else 0, count - (low if below else corner and beyond))
 
-    groups = [(list(points), tiles) for tiles, points in groupby(range(span**2), needing)]
-    return [(range(points[0], points[-1] + 1), tiles) for points, tiles in groups if tiles]
+    return [
+        (_spanning(points), tiles) for tiles, points in groupby(range(span**2), needing) if tiles
+    ]
+
+
+def _spanning(adjacent: Iterable[int]) -> range:
+    first, *others = adjacent
+    return range(first, first + 1 + len(others))

@@ -85,8 +85,13 @@ class Winograd(Filtering):
         return self.scheme.side // self.zoom
 
     @property
-    def weight_floats(self) -> int:
+    def point_floats(self) -> int:
+        """Of the weights, wholly transformed."""
         return self.target.padded(self.channels) * self.source.shape.c * self.scheme.points
+
+    @property
+    def weight_floats(self) -> int:
+        return self.point_floats
 
     @property
     def multiplies(self) -> int:
@@ -133,25 +138,30 @@ class Winograd(Filtering):
         """Either each task reads all weights, or each reads all transformed tiles: the lesser."""
         runs, floats = -(-self.tiles // self.run_length), self.transform_floats(self.tiles)
         one_panel = self.channels <= self.channel_step
-        if one_panel or (floats > self.weight_floats and runs >= threads):
+        if one_panel or (floats > self.point_floats and runs >= threads):
             return [_Runs(self, min(-(-runs // threads) * threads, self.tiles))]
         transforms = Value(Shape(floats, 1, 1), floats)
         return [_AllTransforms(self, transforms, threads), _Panels(self, transforms, threads)]
 
     def pack(self, packer: Packer) -> Packed:
         packed, depth = self.empty(), self.source.shape.c
-        taps, matrix = FloatPtr.slot(SCRATCH), FloatPtr.to(_filter_transform(self.scheme))
+        taps = FloatPtr.slot(SCRATCH)
         for panel in self.panels(range(self.channels)):
             width = self.target.padded(len(panel))
-            out = self.weights_at(panel, packed), depth * width, width
-            transform = Matmul(matrix, 9, 0, *out, self.scheme.points, depth, taps, 9, 9 * width)
+            transforms = self.transform_filters(taps, self.weights_at(panel, packed), width)
             task = [
                 *zeros(taps, 9 * width * depth if width != len(panel) else 0),
                 fold_into(taps, (9 * width, width), self.filters, packed, panel),
-                Call(transform, self.vectors(panel)),
+                *(Call(transform, self.vectors(panel)) for transform in transforms),
             ]
             packer.later(task, scratch=9 * width * depth)
         return packed
+
+    def transform_filters(self, taps: FloatPtr, out: FloatPtr, width: int) -> Iterator[Matmul]:
+        """From a panel as [depth][tap][panel], to [point][depth][panel]."""
+        matrix, depth = FloatPtr.to(_filter_transform(self.scheme)), self.source.shape.c
+        points = matrix, 9, 0, out, depth * width, width, self.scheme.points
+        yield Matmul(*points, depth, taps, 9, 9 * width)
 
     def calls(self, box: Box) -> Iterator[Call]:
         first, stop = box.rows.start // self.row_step, -(-box.rows.stop // self.row_step)
@@ -192,21 +202,27 @@ class Winograd(Filtering):
         across = self.tiling.across
         return across, tiles.start % across, len(tiles), *self.tiling.places(tiles, run)
 
+    def multiply(self, tiles: range, panel: range, x: View, out: View) -> Iterator[Call]:
+        """Each point's weights by the tiles that need it."""
+        vectors, depth = self.vectors(panel), self.source.shape.c
+        each = depth * vectors * self.target.lanes
+        for points, some in self.tiling.groups(tiles):
+            inputs, sums = (view.from_corner(points.start, some.start) for view in (x, out))
+            weights = self.weights_at(panel) + points.start * each
+            arguments = Matmul(*inputs, *sums, len(some), len(points), weights, depth, each)
+            yield Call(arguments._replace(ahead=weights + each, ahead_line=each), vectors)
+
     def finish(
         self, tiles: range, panel: range, transforms: View, products: View, out: View
     ) -> Iterator[Call]:
         """Multiply transformed tiles by one panel, and transform the products into ``out``."""
-        vectors, depth = self.vectors(panel), self.source.shape.c
-        each, rows = depth * vectors * self.target.lanes, self.tiling.rows_of(tiles)
-        for points, some in self.tiling.groups(tiles):
-            x, sums = (v.from_corner(points.start, some.start) for v in (transforms, products))
-            weights = self.weights_at(panel) + points.start * each, depth, each
-            yield Call(Matmul(*x, *sums, len(some), len(points), *weights), vectors)
+        yield from self.multiply(tiles, panel, transforms, products)
+        rows = self.tiling.rows_of(tiles)
         addend = self.other.view if self.other else View(NULL, 0, 0)
         arguments = TransformOutput(
             *products.rows_from(0),
             *self._numbering(tiles, tiles),
-            vectors,
+            self.vectors(panel),
             *out.rows_from(rows.start // self.zoom, panel.start),
             len(rows),
             self.tiling.width,
@@ -278,7 +294,7 @@ class _AllTransforms:
         fewest = -(-4 * stage.product_floats(stage.tiles) // (2 * costs.CACHE))
 
         def cost(runs: int) -> float:
-            each = stage.cycles / runs + 4 * stage.weight_floats / costs.FAR
+            each = stage.cycles / runs + 4 * stage.point_floats / costs.FAR
             return costs.makespan(runs * panels, each / panels, self.threads)
 
         fewest = min(fewest, stage.tiles)

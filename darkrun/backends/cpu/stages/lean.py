@@ -1,0 +1,100 @@
+"""Winograd on half-transformed weights, for layers whose weights are too many to keep or fetch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from darkrun.backends.cpu import costs
+from darkrun.backends.cpu.kernels import calls
+from darkrun.backends.cpu.kernels.schemes import Scheme
+from darkrun.backends.cpu.memory import LINE, View
+from darkrun.backends.cpu.stages.tiles import Tiling
+from darkrun.backends.cpu.stages.winograd import Winograd
+from darkrun.native.abi import Call, FloatPtr
+from darkrun.native.target import Target
+from darkrun.weights.values import Floats
+
+RUN_TILES = 48  # About as many as share one expansion.
+EXPANDED_BYTES = costs.CACHE // 3  # The rest is for what they come from, and for the tiles.
+
+
+@cache
+def _half_transform(scheme: Scheme) -> Floats:
+    """From a filter's nine taps to G·g."""
+    return np.kron(scheme.matrices().filters, np.eye(3)).astype(np.float32)
+
+
+@dataclass(eq=False, kw_only=True)
+class LeanWinograd(Winograd):
+    """Keeps three floats for each row of points, and expands them in the cache just before use.
+
+    A panel is packed as [row of points][depth][3][panel].
+    """
+
+    @property
+    def label(self) -> str:
+        return f"lean {super().label}"
+
+    @property
+    def weight_floats(self) -> int:
+        return self.point_floats // self.scheme.span * 3
+
+    @property
+    def cycles(self) -> float:
+        filters = self.point_floats // self.scheme.points
+        return super().cycles + expansion_cycles(self.tiling, filters, self.target)
+
+    @cached_property
+    def _chunks(self) -> list[range]:
+        """The channels to expand at once."""
+        depth, each = self.source.shape.c, 4 * self.scheme.span * self.channel_step
+        return costs.pieces(depth, LINE, -(-depth * each // EXPANDED_BYTES))
+
+    @property
+    def _expanded_point(self) -> int:
+        return max(map(len, self._chunks)) * self.channel_step | LINE
+
+    def product_floats(self, tiles: int) -> int:
+        """The expanded weights lie after the products."""
+        return super().product_floats(tiles) + self.scheme.span * self._expanded_point
+
+    def transform_filters(
+        self, taps: FloatPtr, out: FloatPtr, width: int
+    ) -> Iterator[calls.Matmul]:
+        matrix, depth = FloatPtr.to(_half_transform(self.scheme)), self.source.shape.c
+        for row in range(self.scheme.span):
+            rows = matrix + 27 * row, 9, 0, out + 3 * row * depth * width, width, 3 * width
+            yield calls.Matmul(*rows, 3, depth, taps, 9, 9 * width)
+
+    def multiply(self, tiles: range, panel: range, x: View, out: View) -> Iterator[Call]:
+        span, vectors, stride = self.scheme.span, self.vectors(panel), self._expanded_point
+        half, expanded = self.weights_at(panel), out.at(self.scheme.points)
+        for groups in self.tiling.groups_by_row(tiles):
+            for chunk in self._chunks:
+                expansion = calls.ExpandFilters(half, len(chunk), vectors, expanded, stride)
+                yield Call(expansion, self.scheme.variant)
+                floats = 3 * len(chunk) * vectors * self.target.lanes
+                half, share = half + floats, -(-floats // span)
+                for points, some in groups:
+                    corner, column = (points.start, some.start), points.start % span
+                    arguments = calls.Matmul(
+                        *x.from_corner(*corner, chunk.start),
+                        *out.from_corner(*corner),
+                        len(some),
+                        len(points),
+                        expanded + column * stride,
+                        len(chunk),
+                        stride,
+                        start=calls.FROM_OUT if chunk.start else calls.FROM_ZERO,
+                        ahead=half + column * share,
+                        ahead_line=share,
+                    )
+                    yield Call(arguments, vectors)
+
+
+def expansion_cycles(tiling: Tiling, filters: int, target: Target) -> float:
+    """The cost of expanding this many 3×3 filters, again for each run of tiles."""
+    runs = -(-len(tiling.all) // RUN_TILES)
+    return runs * costs.EXPAND * tiling.scheme.points * filters / target.lanes
