@@ -12,6 +12,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, get_type_hints
 
 from numpy.typing import NDArray
 
+from darkrun.native.target import Target
+
 SLOT_SHIFT = 48
 ABSOLUTE, SCRATCH, FIRST_FREE_SLOT = 0, 1, 2  # Scratch is private to the running thread.
 
@@ -72,6 +74,7 @@ class Call(NamedTuple):
 
     arguments: tuple[Any, ...]
     variant: int = 0
+    target: Target | None = None  # In place of the tape's.
 
 
 UNITS: dict[type, str] = {}

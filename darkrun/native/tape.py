@@ -44,13 +44,13 @@ class Tape:
 
     def __init__(self, steps: Iterable[Step], target: Target) -> None:
         packed, tasks, firsts = bytearray(), [0], [0]
-        addresses: dict[tuple[type, int], int] = {}
+        addresses: dict[tuple[type, int, str], int] = {}
         for step in steps:
             for task in step:
-                for arguments, variant in task:
-                    key, words = (type(arguments), variant), layout(type(arguments))
-                    if key not in addresses:
-                        addresses[key] = _address(*key, target)
+                for arguments, variant, own in task:
+                    kind, words = type(arguments), layout(type(arguments))
+                    if (key := (kind, variant, (own or target).name)) not in addresses:
+                        addresses[key] = _address(kind, variant, own or target)
                     packed += words.pack(addresses[key], words.size // 8, *arguments)
                 tasks.append(len(packed) // 8)
             firsts.append(len(tasks) - 1)

@@ -37,6 +37,11 @@ class Target:
         """The vectors across a register tile."""
         return self.registers // 8
 
+    @property
+    def halved(self) -> "Target | None":
+        """One with vectors half as long, where there is one that costs no more for each."""
+        return TARGETS["avx2"] if self.lanes == 16 else None
+
     def tile_rows(self, vectors: int) -> int:
         """The pixels down a register tile. Past eight, their addresses no longer fit registers."""
         return min(8, self.registers * 3 // 4 // vectors, 6 if vectors > 2 else 8)

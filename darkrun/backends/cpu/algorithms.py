@@ -52,6 +52,11 @@ def choose_schemes(program: Program, target: Target) -> dict[Tensor, Choice]:
     return {tensor: option.choice for tensor, option in chosen.items() if option.choice}
 
 
+def suits_winograd(op: Conv) -> bool:
+    dense_3x3 = (op.window.size, op.window.dilation, op.groups) == ((3, 3), 1, 1)
+    return dense_3x3 and op.filters.raw.shape[1] >= 8
+
+
 def _within(budget: float, options: dict[Tensor, list[_Option]]) -> dict[Tensor, _Option]:
     """Start from the fastest of each, and give up the speed that costs the most bytes first."""
     chosen = {tensor: min(each, key=lambda o: o.cycles) for tensor, each in options.items()}
@@ -83,7 +88,7 @@ def _options(op: Conv, shape: Shape, schemes: list[Scheme], target: Target) -> l
     each_tap = depth * target.padded(shape.c)
     direct = window.taps * each_tap
     options = [option(None, shape.h * shape.w * direct / target.rate, direct)]
-    if (window.size, window.dilation, op.groups) == ((3, 3), 1, 1) and depth >= 8:
+    if suits_winograd(op):
         for scheme in schemes:
             if window.stride == (scheme.stride, scheme.stride):
                 tiling = Tiling(scheme, *shape.plane)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from darkrun.backends.cpu.algorithms import Choice, choose_schemes
+from darkrun.backends.cpu.algorithms import Choice, choose_schemes, suits_winograd
 from darkrun.backends.cpu.kernels.calls import STEM_TILE
 from darkrun.graph.shape import Shape, Window
 from darkrun.native.target import Target
@@ -18,6 +18,7 @@ class Convolution:
     tensors: list[Tensor]  # Its own, then those of the ops that it takes in.
     stem: bool  # Whether it reads the caller's planes as they are.
     winograd: Choice | None
+    target: Target
     function: str = "rectify"
     slope: float = 1
     addend: Tensor | None = None
@@ -38,14 +39,37 @@ def find_convolutions(
     for tensor in order:
         node = program[tensor]
         if isinstance(node.op, Conv | BinaryConv):
-            conv = Convolution(node.op, [tensor], _is_stem(program, node), schemes.get(tensor))
+            stem = _is_stem(program, node)
+            conv = Convolution(node.op, [tensor], stem, schemes.get(tensor), target)
             for take in (_take_activation, _take_addend, _take_pool):
                 reader = only_reader.get(conv.tensors[-1])
                 if reader is not None and reader not in taken and take(conv, program, reader):
                     conv.tensors.append(reader)
             taken.update(conv.tensors)
             found.append(conv)
+    if target.halved:
+        _narrow(found, program, readers, wanted, target.halved)
     return found
+
+
+def _narrow(
+    convolutions: list[Convolution],
+    program: Program,
+    readers: dict[Tensor, list[Tensor]],
+    wanted: set[Tensor],
+    half: Target,
+) -> None:
+    """Give shorter vectors to layers that would leave half of each empty, as in mobile networks.
+
+    Their pixels are then shorter too, which only their like and the matrix kernel can read.
+    """
+    direct = [c for c in convolutions if isinstance(c.op, Conv) and not suits_winograd(c.op)]
+    able = {c.tensors[0] for c in direct if isinstance(c.op, Conv) and not c.op.depthwise}
+    for conv in sorted(direct, key=lambda conv: -conv.tensors[-1]):
+        last = conv.tensors[-1]
+        if program[last].shape.c <= half.lanes and last not in wanted and able >= {*readers[last]}:
+            conv.target = half
+            able.update(conv.tensors)
 
 
 def _is_stem(program: Program, node: Node) -> bool:

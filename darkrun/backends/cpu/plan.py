@@ -27,6 +27,7 @@ COMMON_UNITS = [
     UNITS[kernel]
     for kernel in (calls.TransformInput, calls.Matmul, calls.Map, calls.Stem, calls.Copy, Run)
 ]
+NARROW_UNITS = [UNITS[kernel] for kernel in (calls.Matmul, calls.Stem, calls.Slide)]
 
 
 class Plan:
@@ -47,6 +48,8 @@ class Plan:
         MEMORY.check(self.weight_bytes + self.working_bytes + results_bytes, "the network needs")
 
         library.require(COMMON_UNITS, target)
+        for narrow in {stage.target for stage in stages} - {target}:
+            library.require(NARROW_UNITS, narrow)
         packer = Packer()
         for stage in stages:
             stage.prepare(packer)

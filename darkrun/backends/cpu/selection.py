@@ -56,12 +56,13 @@ class Selection:
             for array in self._outputs.get(tensor, ()):
                 self._add(moving.ToPlanes, self._value(tensor), array)
 
-    def _fresh(self, shape: Shape) -> Value:
-        return Value(shape, staggered(self.target.padded(shape.c)))
+    def _fresh(self, shape: Shape, target: Target | None = None) -> Value:
+        return Value(shape, staggered((target or self.target).padded(shape.c)))
 
     def _add(self, kind: type[Stage], source: Value, output: Value | Shape, **more: Any) -> Value:
-        output = output if isinstance(output, Value) else self._fresh(output)
-        stage = kind(target=self.target, layers=self._layers, source=source, output=output, **more)
+        target = more.setdefault("target", self.target)
+        output = output if isinstance(output, Value) else self._fresh(output, target)
+        stage = kind(layers=self._layers, source=source, output=output, **more)
         self.stages.append(stage)
         return output
 
@@ -76,7 +77,7 @@ class Selection:
         (source,), shape = first.inputs, last.shape
         self._layers = range(min(first.layer, last.layer), max(first.layer, last.layer) + 1)
         own: dict[str, Any] = {"filters": op.filters, "window": op.window}
-        own |= {"slope": conv.slope, "pooled": conv.pooled}
+        own |= {"slope": conv.slope, "pooled": conv.pooled, "target": conv.target}
         if conv.addend is not None:
             own["other"] = self._value(conv.addend)
         if isinstance(op, ops.BinaryConv):

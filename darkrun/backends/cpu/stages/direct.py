@@ -161,7 +161,7 @@ class Direct(Filtering):
                     self.slope if last else 1,
                     *(addend.rows_from(box.rows.start, panel.start) if last else (NULL, 0, 0)),
                 )
-                yield Call(arguments, calls.matmul_variant(vectors, light=light))
+                yield Call(arguments, calls.matmul_variant(vectors, light=light), self.target)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -195,9 +195,9 @@ class Depthwise(Filtering):
             arguments = calls.Slide(
                 planes[0], box.x.pixel, *planes[2:], *own, *taps[:2], self.slope
             )
-            yield Call(arguments, calls.SLIDING.index(across))
+            yield Call(arguments, calls.SLIDING.index(across), self.target)
         else:
-            yield Call(calls.Depthwise(*planes, *own, *taps, self.slope))
+            yield Call(calls.Depthwise(*planes, *own, *taps, self.slope), target=self.target)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -251,5 +251,5 @@ class Stem(Filtering):
                 self.bias_at(panel),
                 self.slope,
             )
-            stride = self.window.stride[0]
-            yield Call(arguments, calls.stem_variant(stride, self.vectors(panel), self.pooled))
+            variant = calls.stem_variant(self.window.stride[0], self.vectors(panel), self.pooled)
+            yield Call(arguments, variant, self.target)

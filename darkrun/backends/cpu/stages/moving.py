@@ -69,7 +69,10 @@ class CopyChannels(Stage):
 
     def calls(self, box: Box) -> Iterator[Call]:
         first, tail = box.channels.start, self.tail if box.channels.stop == self.channels else 0
-        yield Call(Copy(*self.planes(box, self.start + first, first), len(box.channels), tail))
+        copy = Copy(*self.planes(box, self.start + first, first), len(box.channels), tail)
+        if copy.x_pixel == copy.out_pixel == copy.length:  # Short pixels go faster as one run.
+            copy = copy._replace(pixels=1, length=copy.pixels * copy.length)
+        yield Call(copy)
 
 
 @dataclass(eq=False, kw_only=True)
