@@ -18,6 +18,9 @@ from darkrun.program.program import Program, Tensor
 # most from them, and needs much memory anyway.
 FREE_BYTES, GROWTH, TENSORS = 256 << 20, 0.8, 4
 
+# Rounding grows with the channels summed. Here the largest tile's is 2e-5 of the largest value.
+DEEPEST_6X6 = 512
+
 
 class Choice(NamedTuple):
     scheme: Scheme
@@ -90,7 +93,8 @@ def _options(op: Conv, shape: Shape, schemes: list[Scheme], target: Target) -> l
     options = [option(None, shape.h * shape.w * direct / target.rate, direct)]
     if suits_winograd(op):
         for scheme in schemes:
-            if window.stride == (scheme.stride, scheme.stride):
+            accurate = scheme.side < 6 or depth <= DEEPEST_6X6
+            if accurate and window.stride == (scheme.stride, scheme.stride):
                 tiling = Tiling(scheme, *shape.plane)
                 cycles = tiling_cycles(tiling, depth, shape.c, target)
                 expanding = expansion_cycles(tiling, each_tap, target)

@@ -111,8 +111,14 @@ def test_winograd_at_every_cut_of_the_last_tiles(check, scheme, lean, monkeypatc
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
 def test_lean_weights_too_deep_to_expand_at_once(check, scheme, monkeypatch):
     force(monkeypatch, Choice(scheme, lean=True))
-    conv = ops.Conv(filters(72, 1801, 3), window(3, scheme.stride))
-    check((1801, 7, 9), conv, LEAKY, using="lean", tolerance=3e-5)
+    monkeypatch.setattr("darkrun.backends.cpu.stages.lean.EXPANDED_BYTES", 8 << 10)
+    conv = ops.Conv(filters(72, 301, 3), window(3, scheme.stride))
+    check((301, 7, 9), conv, LEAKY, using="lean", tolerance=3e-5)
+
+
+def test_a_very_deep_layer_keeps_its_accuracy(check):
+    conv = ops.Conv(filters(32, 1801, 3), window(3))
+    check((1801, 36, 36), conv, using="winograd", tolerance=2e-5)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
@@ -138,6 +144,22 @@ def test_first_layer(check):
         for each in (window(3), window(3, 2), window(3, 1, 0), window(3, 1, 4)):
             for ending in ([], [LEAKY, HALVE]):
                 check(shape, ops.Conv(filters(count, shape[0], 3), each), *ending, using="first")
+
+
+@pytest.mark.parametrize("channels", [1, 5, 8])
+def test_layers_of_few_channels_before_every_kind_of_reader(check, channels):
+    """On AVX-512 these have shorter pixels, past whose end a longer vector would reach."""
+    stem = ops.Conv(filters(channels, 3, 3), window(3, 2))
+    depthwise = ops.Conv(filters(channels, 1, 3), window(3), channels)
+    dilated = ops.Conv(filters(channels, 1, 3), window(3, dilation=2), channels)
+    project = ops.Conv(filters(channels, channels, 1), Window())
+    widen = ops.Conv(filters(20, channels, 1), Window())
+    readers = [[], [HALVE], [ops.Activate("mish")], [(ops.Combine("add"), None)], [depthwise]]
+    readers += [[ops.Conv(filters(channels, channels, size), window(size))] for size in (3, 5)]
+    for row in ([stem], [stem, LEAKY, depthwise, project], [stem, dilated]):
+        for reader in readers:
+            for ending in ([], [widen]):
+                check((3, 21, 27), *row, *reader, *ending, using="first", tolerance=3e-5)
 
 
 def test_depthwise(check):

@@ -5,6 +5,7 @@ import pytest
 
 import darkrun
 from darkrun.backends.cpu import algorithms
+from darkrun.backends.cpu.convolutions import find_convolutions
 from darkrun.backends.cpu.stages.direct import Filtering
 from darkrun.native import library
 from darkrun.native.target import TARGETS
@@ -91,3 +92,18 @@ def test_too_much_memory_is_refused(monkeypatch):
     monkeypatch.setenv("DARKRUN_MAX_MEMORY", "10000000")
     with pytest.raises(darkrun.LimitError, match="DARKRUN_MAX_MEMORY"):
         plan_of(net)
+
+
+def test_only_layers_that_half_fill_a_vector_get_a_shorter_one():
+    net = network("yolo-fastest-1.1")
+    results = [net.program.outputs[i] for i in net.graph.outputs]
+    for name, expected in ("avx512", {4, 8}), ("avx2", set()), ("neon", set()):
+        found = find_convolutions(net.program, results, TARGETS[name])
+        narrow = [conv for conv in found if conv.target != TARGETS[name]]
+        assert {len(conv.op.filters) for conv in narrow} == expected
+
+
+def test_large_layers_keep_their_weights_half_transformed():
+    program = network("yolov3").program
+    for target in TARGETS.values():
+        assert any(choice.lean for choice in algorithms.choose_schemes(program, target).values())

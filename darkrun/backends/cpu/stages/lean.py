@@ -50,7 +50,8 @@ class LeanWinograd(Winograd):
     def _chunks(self) -> list[range]:
         """The channels to expand at once."""
         depth, each = self.source.shape.c, 4 * self.scheme.span * self.channel_step
-        return costs.pieces(depth, LINE, -(-depth * each // EXPANDED_BYTES))
+        longest = max(LINE, EXPANDED_BYTES // each)
+        return costs.pieces(depth, LINE, -(-depth // longest))
 
     @property
     def _expanded_point(self) -> int:
