@@ -22,10 +22,10 @@ from darkrun.program.program import Program, Tensor
 from darkrun.weights.values import Floats
 
 # Compiled together, on several cores, and whether or not this size needs them all: another may.
-# The slowest to compile come first, so that they go to different cores.
+# They are dealt to the cores in turn, and this order gives two cores even shares.
 COMMON_UNITS = [
     UNITS[kernel]
-    for kernel in (calls.TransformInput, calls.Matmul, calls.Map, calls.Stem, calls.Copy, Run)
+    for kernel in (calls.TransformInput, calls.Matmul, calls.Map, calls.Stem, Run, calls.Copy)
 ]
 NARROW_UNITS = [UNITS[kernel] for kernel in (calls.Matmul, calls.Stem, calls.Slide)]
 

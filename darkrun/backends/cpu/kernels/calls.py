@@ -159,27 +159,34 @@ class Slide(NamedTuple):
 
 @defined_in("winograd")
 class TransformInput(NamedTuple):
-    """``Bᵀ·d·B`` for tiles in ``Tiling``'s order. The variant is the scheme's."""
+    """``Bᵀ·d·B`` for a run of tiles, numbered row by row. The variant is the scheme's.
+
+    The variant ``CUT`` serves any scheme's tiles that an edge cuts short, with matrices as data.
+    """
 
     x: FloatPtr
     x_pixel: int
     x_line: int
     height: int
     width: int
-    top: int  # The padding.
+    top: int  # Where tile 0 starts, which may be in the padding.
     left: int
-    out_height: int  # Of the convolution's output, from the first row of tiles.
-    out_width: int
-    short: FloatPtr  # [span of a cut tile][input][point]
     across: int  # Tiles in a row.
     first: int
     tiles: int
-    narrow_place: int
-    other_place: int
     vectors: int
     out: FloatPtr
     out_tile: int
     out_point: int
+    step: int  # This and the rest are for CUT: from one tile to the next,
+    span: int  # the side of a whole tile's points,
+    rows: int  # how many of those to make,
+    columns: int
+    down: FloatPtr  # and each axis's matrix, as [input][LONGEST_SPAN].
+    along: FloatPtr
+
+
+CUT, LONGEST_SPAN = 0, 9
 
 
 @defined_in("winograd")
@@ -203,8 +210,8 @@ class TransformOutput(NamedTuple):
     across: int
     first: int
     tiles: int
-    narrow_place: int
-    other_place: int
+    rows: int  # Of each tile's points. The rest count as zero.
+    columns: int
     vectors: int
     out: FloatPtr
     out_pixel: int

@@ -37,6 +37,11 @@ class Scheme(NamedTuple):
         return self.reach(self.side)
 
     @property
+    def step(self) -> int:
+        """From one tile of input to the next."""
+        return self.side * self.stride
+
+    @property
     def points(self) -> int:
         return self.span**2
 

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from darkrun.backends.cpu.kernels import functions
 from darkrun.backends.cpu.kernels.calls import (
+    CUT,
     FUNCTIONS,
+    LONGEST_SPAN,
     ExpandFilters,
     TransformInput,
     TransformOutput,
@@ -85,12 +87,6 @@ def multiplier(matrix: NDArray[np.float64]) -> Callable[[Block], Block]:
 
 
 @inline
-def cut_span(outputs: int, side: int, stride: int) -> int:
-    """The twin of ``Scheme.reach``, for a tile that has ``outputs`` left before the edge."""
-    return (min(outputs, side) - 1) * stride + 3
-
-
-@inline
 def copy_clipped(
     t: TransformInput, x: FloatPtr, top: int, left: int, span: int, patch: FloatPtr
 ) -> None:
@@ -104,47 +100,14 @@ def copy_clipped(
 
 
 def define_input(scheme: Scheme) -> None:
-    (side, stride), span, times = scheme, scheme.span, multiplier(scheme.matrices().inputs)
+    span, step, times = scheme.span, scheme.step, multiplier(scheme.matrices().inputs)
     row, room = span * LANES, span * span * LANES
 
-    @inline
-    def weigh(matrix: FloatPtr, x: FloatPtr, step: int, start: int, stop: int) -> Block:
-        """``matrix @ column``, where the column is zero but from ``start`` to ``stop``."""
-        points = full(0, span, 1)
-        for k in range(start, stop):
-            points = fma(broadcast(matrix + k * span, 1, span), load(x + k * step), points)
-        return points
-
-    @inline
-    def transform_cut(
-        t: TransformInput, out: FloatPtr, top: int, left: int, rows: int, columns: int
-    ) -> None:
-        half = stack_floats(room)
-        down, along = t.short + rows * span * span, t.short + columns * span * span
-        first_row, stop_row = max(0, -top), min(rows, t.height - top)
-        first_column, stop_column = max(0, -left), min(columns, t.width - left)
-        for lane in range(0, t.vectors * LANES, LANES):
-            for i in range(first_row, stop_row):
-                x = t.x + ((top + i) * t.x_line + left * t.x_pixel + lane)
-                cells = weigh(along, x, t.x_pixel, first_column, stop_column)
-                store_block(half + i * LANES, row, cells)
-            for j in range(columns):
-                points = weigh(down, half + j * row, LANES, first_row, stop_row)
-                store_rows(out + (j * t.out_point + lane), span * t.out_point, points, rows)
-
     def transform_input(t: TransformInput) -> None:
-        patch, half, narrow = stack_floats(room), stack_floats(room), 0
+        patch, half = stack_floats(room), stack_floats(room)
         for tile in range(t.tiles):
-            top, left = (t.first + tile) // t.across * side, (t.first + tile) % t.across * side
-            rows = cut_span(t.out_height - top, side, stride)
-            columns = cut_span(t.out_width - left, side, stride)
-            place = t.other_place + tile - narrow
-            if columns < rows == span:
-                place, narrow = t.narrow_place + narrow, narrow + 1
-            top, left = top * stride - t.top, left * stride - t.left
-            if rows < span or columns < span:
-                transform_cut(t, t.out + place * t.out_tile, top, left, rows, columns)
-                continue
+            top = t.top + (t.first + tile) // t.across * step
+            left = t.left + (t.first + tile) % t.across * step
             inside = 0 <= top <= t.height - span and 0 <= left <= t.width - span
             for vector in range(t.vectors):
                 x = t.x + (top * t.x_line + left * t.x_pixel + vector * LANES)
@@ -155,12 +118,46 @@ def define_input(scheme: Scheme) -> None:
                 for i in range(span):
                     cells = load_block(x + i * line, pixel, span, 1)
                     store_block(half + i * LANES, row, times(cells))
-                out = t.out + (place * t.out_tile + vector * LANES)
+                out = t.out + (tile * t.out_tile + vector * LANES)
                 for j in range(span):
                     points = times(load_block(half + j * row, LANES, span, 1))
                     store_block(out + j * t.out_point, span * t.out_point, points)
 
     kernel(transform_input, scheme.variant)
+
+
+HALF_ROW, HALF_ROOM = LONGEST_SPAN * LANES, LONGEST_SPAN**2 * LANES
+
+
+@inline
+def weigh(matrix: FloatPtr, x: FloatPtr, stride: int, start: int, stop: int) -> Block:
+    """``matrix @ column``, where the column is zero but from ``start`` to ``stop``."""
+    points = full(0, LONGEST_SPAN, 1)
+    for k in range(start, stop):
+        factors = broadcast(matrix + k * LONGEST_SPAN, 1, LONGEST_SPAN)
+        points = fma(factors, load(x + k * stride), points)
+    return points
+
+
+def transform_cut(t: TransformInput) -> None:
+    half = stack_floats(HALF_ROOM)
+    for tile in range(t.tiles):
+        top = t.top + (t.first + tile) // t.across * t.step
+        left = t.left + (t.first + tile) % t.across * t.step
+        first_row, stop_row = max(0, -top), min(t.rows, t.height - top)
+        first_column, stop_column = max(0, -left), min(t.columns, t.width - left)
+        for lane in range(0, t.vectors * LANES, LANES):
+            for i in range(first_row, stop_row):
+                x = t.x + ((top + i) * t.x_line + left * t.x_pixel + lane)
+                cells = weigh(t.along, x, t.x_pixel, first_column, stop_column)
+                store_rows(half + i * LANES, HALF_ROW, cells, t.columns)
+            for j in range(t.columns):
+                points = weigh(t.down, half + j * HALF_ROW, LANES, first_row, stop_row)
+                out = t.out + (tile * t.out_tile + j * t.out_point + lane)
+                store_rows(out, t.span * t.out_point, points, t.rows)
+
+
+kernel(transform_cut, CUT)
 
 
 def define_filters(scheme: Scheme) -> None:
@@ -199,31 +196,26 @@ def finish_clipped(
 
 
 def define_output(scheme: Scheme) -> None:
-    (side, stride), span, times = scheme, scheme.span, multiplier(scheme.matrices().outputs)
+    side, span, times = scheme.side, scheme.span, multiplier(scheme.matrices().outputs)
     row, room = span * LANES, span * span * LANES
 
     def transform_output(t: TransformOutput) -> None:
-        half, cells, narrow = stack_floats(room), stack_floats(room), 0
+        half, cells = stack_floats(room), stack_floats(room)
         for tile in range(t.tiles):
             top, left = (t.first + tile) // t.across * side, (t.first + tile) % t.across * side
-            rows = cut_span(t.height - top, side, stride)
-            columns = cut_span(t.width - left, side, stride)
-            place = t.other_place + tile - narrow
-            if columns < rows == span:
-                place, narrow = t.narrow_place + narrow, narrow + 1
             plain = top + side <= t.height and left + side <= t.width and t.function == RECTIFY
             corner = t.out + ((top >> t.pooled) * t.out_line + (left >> t.pooled) * t.out_pixel)
             for vector in range(t.vectors):
                 lane = vector * LANES
-                products, bias = t.products + (place * t.products_tile + lane), load(t.bias + lane)
-                for j in range(columns):
+                products, bias = t.products + (tile * t.products_tile + lane), load(t.bias + lane)
+                for j in range(t.columns):
                     column = products + j * t.products_point
-                    if rows < span:
-                        points = load_rows(column, span * t.products_point, span, rows)
+                    if t.rows < span:
+                        points = load_rows(column, span * t.products_point, span, t.rows)
                     else:
                         points = load_block(column, span * t.products_point, span, 1)
                     store_block(half + j * LANES, row, times(points))
-                for j in range(columns, span):
+                for j in range(t.columns, span):
                     store_block(half + j * LANES, row, full(0, side, 1))
                 if plain and t.pooled:
                     for i in range(side // 2):

@@ -1,12 +1,26 @@
 """How Winograd's tiles cover an output, and which of them need each point."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
 from darkrun.backends.cpu.kernels.schemes import Scheme
+
+
+class Part(NamedTuple):
+    """Tiles of one shape, numbered row by row in a rectangle of their own."""
+
+    top: int  # In the output, where the row that holds the first tile starts.
+    left: int
+    across: int
+    first: int
+    tiles: int
+    height: int  # Of a tile.
+    width: int
+    place: int  # Where in its run the first is stored.
 
 
 class Tiling(NamedTuple):
@@ -33,22 +47,30 @@ class Tiling(NamedTuple):
         """The multiplications for one channel and one filter."""
         return self.scheme.points_along(self.height) * self.scheme.points_along(self.width)
 
-    def rows_of(self, tiles: range) -> range:
-        """The rows of output that ``tiles`` touch."""
-        first, stop = tiles.start // self.across, -(-tiles.stop // self.across)
-        return range(first * self.scheme.side, min(stop * self.scheme.side, self.height))
-
-    def places(self, tiles: range, run: range) -> tuple[int, int]:
-        """Where in ``run`` the first narrow one of ``tiles`` is stored, and the first other."""
-        before = self._narrow(range(run.start, tiles.start))
-        return before, self._narrow(run) + tiles.start - run.start - before
+    def parts(self, tiles: range, run: range) -> Iterator[Part]:
+        """``tiles``, which are some of ``run``, by their shapes."""
+        side, place = self.scheme.side, 0
+        for rows, columns in self._rectangles:
+            before, start, stop, end = (
+                self._count(rows, columns, tile)
+                for tile in (run.start, tiles.start, tiles.stop, run.stop)
+            )
+            if start < stop:
+                skipped, first = divmod(start, len(columns))
+                top, left = (rows.start + skipped) * side, columns.start * side
+                size = min(side, self.height - top), min(side, self.width - left)
+                numbers = len(columns), first, stop - start
+                yield Part(top, left, *numbers, *size, place + start - before)
+            place += end - before
 
     def groups(self, run: range) -> list[tuple[range, range]]:
         """Adjacent points that the same tiles need, and where those tiles are stored."""
-        low = len(run) - len(self._of_full_height(run))
-        corner = low > 0 and run.stop == len(self.all)
+        narrow, _, low, corner = (
+            self._count(*rectangle, run.stop) - self._count(*rectangle, run.start)
+            for rectangle in self._rectangles
+        )
         rows, columns = map(self.scheme.last_span, (self.height, self.width))
-        return _groups(self.scheme.span, rows, columns, len(run), self._narrow(run), low, corner)
+        return _groups(self.scheme.span, rows, columns, len(run), narrow, low, corner)
 
     def groups_by_row(self, run: range) -> list[list[tuple[range, range]]]:
         """The same, cut at the end of each row of points. Only last rows can go unneeded."""
@@ -58,22 +80,29 @@ class Tiling(NamedTuple):
                 rows[row].append((_spanning(part), tiles))
         return list(rows.values())
 
-    def _of_full_height(self, tiles: range) -> range:
-        return range(tiles.start, min(tiles.stop, self.height // self.scheme.side * self.across))
+    @property
+    def _rectangles(self) -> list[tuple[range, range]]:
+        """The rows and columns of the narrow tiles, the whole, the low, and the corner."""
+        (tall, low), (wide, narrow) = (
+            (range(n // self.scheme.side), range(n // self.scheme.side, self.scheme.tiles(n)))
+            for n in (self.height, self.width)
+        )
+        return [(tall, narrow), (tall, wide), (low, wide), (low, narrow)]
 
-    def _narrow(self, tiles: range) -> int:
-        tall = self._of_full_height(tiles)
-        row_ends = tall.stop // self.across - tall.start // self.across
-        return row_ends if tall and self.width % self.scheme.side else 0
+    def _count(self, rows: range, columns: range, stop: int) -> int:
+        """The tiles of a rectangle that have numbers below ``stop``."""
+        row, column = divmod(stop, self.across)
+        in_last_row = bisect_left(columns, column) if row in rows else 0
+        return bisect_left(rows, row) * len(columns) + in_last_row
 
 
 @lru_cache(256)
 def _groups(
-    span: int, rows: int, columns: int, count: int, narrow: int, low: int, corner: bool
+    span: int, rows: int, columns: int, count: int, narrow: int, low: int, corner: int
 ) -> list[tuple[range, range]]:
     def needing(point: int) -> range:
         below, beyond = point // span >= rows, point % span >= columns
-        return range(narrow if beyond else 0, count - (low if below else corner and beyond))
+        return range(narrow if beyond else 0, count - low * below - corner * (below or beyond))
 
     return [
         (_spanning(points), tiles) for tiles, points in groupby(range(span**2), needing) if tiles

@@ -7,14 +7,21 @@ from functools import cache, cached_property
 import numpy as np
 
 from darkrun.backends.cpu import costs
-from darkrun.backends.cpu.kernels.calls import FUNCTIONS, Matmul, TransformInput, TransformOutput
+from darkrun.backends.cpu.kernels.calls import (
+    CUT,
+    FUNCTIONS,
+    LONGEST_SPAN,
+    Matmul,
+    TransformInput,
+    TransformOutput,
+)
 from darkrun.backends.cpu.kernels.schemes import Scheme
 from darkrun.backends.cpu.memory import LINE, Value, View, staggered, whole_lines
 from darkrun.backends.cpu.packing import Packed, Packer, fold_into
 from darkrun.backends.cpu.stages.base import Box, Stage, Step, clipped, rows_read
 from darkrun.backends.cpu.stages.direct import Filtering
 from darkrun.backends.cpu.stages.moving import zeros
-from darkrun.backends.cpu.stages.tiles import Tiling
+from darkrun.backends.cpu.stages.tiles import Part, Tiling
 from darkrun.graph.shape import Shape
 from darkrun.native.abi import NULL, SCRATCH, Call, FloatPtr
 from darkrun.native.tape import Task
@@ -30,13 +37,10 @@ def _filter_transform(scheme: Scheme) -> Floats:
 
 
 @cache
-def _short_transforms(scheme: Scheme) -> Floats:
-    """``TransformInput.short``."""
-    table = np.zeros((scheme.span + 1, scheme.span, scheme.span), np.float32)
-    for outputs in range(1, scheme.side + 1):
-        span = scheme.reach(outputs)
-        table[span, :span, :span] = scheme.short_inputs(outputs).T
-    return table
+def _cut_transform(scheme: Scheme, outputs: int) -> Floats:
+    """Bᵀ for a tile with this many outputs along an axis, as the kernel reads it."""
+    matrix = scheme.short_inputs(outputs).T.astype(np.float32)
+    return np.ascontiguousarray(np.pad(matrix, ((0, 0), (0, LONGEST_SPAN - len(matrix)))))
 
 
 def _point_stride(tiles: int, tile_stride: int) -> int:
@@ -172,35 +176,36 @@ class Winograd(Filtering):
 
     def convolve(self, tiles: range, box: Box) -> Iterator[Call]:
         transforms = self.transforms_at(box.room, len(tiles))
-        yield self.transform(tiles, tiles, box.x, transforms)
+        yield from self.transform(tiles, tiles, box.x, transforms)
         products = self.products_at(box.room + self.transform_floats(len(tiles)), len(tiles))
         for panel in self.panels(box.channels):
             yield from self.finish(tiles, panel, transforms, products, box.out)
 
-    def transform(self, tiles: range, run: range, x: View, out: View) -> Call:
+    def transform(self, tiles: range, run: range, x: View, out: View) -> Iterator[Call]:
         """Some tiles of a run, into their places in it."""
-        tiling, (channels, height, width) = self.tiling, self.source.shape
-        rows = tiling.rows_of(tiles)
-        wanted = rows_read(self.window, rows)
-        held = clipped(wanted, height)
-        arguments = TransformInput(
-            *x.rows_from(held.start),
-            len(held),
-            width,
-            held.start - wanted.start,
-            self.window.before[1],
-            len(rows),
-            tiling.width,
-            FloatPtr.to(_short_transforms(self.scheme)),
-            *self._numbering(tiles, run),
-            self.vectors(range(channels)),
-            *out.rows_from(0),
-        )
-        return Call(arguments, self.scheme.variant)
-
-    def _numbering(self, tiles: range, run: range) -> tuple[int, int, int, int, int]:
-        across = self.tiling.across
-        return across, tiles.start % across, len(tiles), *self.tiling.places(tiles, run)
+        scheme, (channels, height, width) = self.scheme, self.source.shape
+        for part in self.tiling.parts(tiles, run):
+            size = part.height, part.width
+            wanted = rows_read(self.window, range(part.top, self.tiling.height))
+            held = clipped(wanted, height)
+            arguments = TransformInput(
+                *x.rows_from(held.start),
+                len(held),
+                width,
+                wanted.start - held.start,
+                part.left * scheme.stride - self.window.before[1],
+                part.across,
+                part.first,
+                part.tiles,
+                self.vectors(range(channels)),
+                *out.from_corner(0, part.place),
+                scheme.step,
+                scheme.span,
+                scheme.reach(part.height),
+                scheme.reach(part.width),
+                *(FloatPtr.to(_cut_transform(scheme, outputs)) for outputs in size),
+            )
+            yield Call(arguments, scheme.variant if min(size) == scheme.side else CUT)
 
     def multiply(self, tiles: range, panel: range, x: View, out: View) -> Iterator[Call]:
         """Each point's weights by the tiles that need it."""
@@ -217,22 +222,29 @@ class Winograd(Filtering):
     ) -> Iterator[Call]:
         """Multiply transformed tiles by one panel, and transform the products into ``out``."""
         yield from self.multiply(tiles, panel, transforms, products)
-        rows = self.tiling.rows_of(tiles)
+        for part in self.tiling.parts(tiles, tiles):
+            yield self._transform_back(part, panel, products, out)
+
+    def _transform_back(self, part: Part, panel: range, products: View, out: View) -> Call:
         addend = self.other.view if self.other else View(NULL, 0, 0)
         arguments = TransformOutput(
-            *products.rows_from(0),
-            *self._numbering(tiles, tiles),
+            *products.from_corner(0, part.place),
+            part.across,
+            part.first,
+            part.tiles,
+            self.scheme.reach(part.height),
+            self.scheme.reach(part.width),
             self.vectors(panel),
-            *out.rows_from(rows.start // self.zoom, panel.start),
-            len(rows),
-            self.tiling.width,
+            *out.from_corner(part.top // self.zoom, part.left // self.zoom, panel.start),
+            self.tiling.height - part.top,
+            self.tiling.width - part.left,
             self.bias_at(panel),
             FUNCTIONS.index(self.function),
             self.slope,
-            *addend.rows_from(rows.start, panel.start),
+            *addend.from_corner(part.top, part.left, panel.start),
             self.pooled,
         )
-        yield Call(arguments, self.scheme.variant)
+        return Call(arguments, self.scheme.variant)
 
 
 def tiling_cycles(tiling: Tiling, depth: int, count: int, target: Target) -> float:
@@ -310,7 +322,7 @@ class _AllTransforms:
         for run in runs:
             out, count = self._from(run.start), min(len(run), -(-2 * self.threads // len(runs)))
             for piece in costs.pieces(len(run), 1, count):
-                yield [stage.transform(run[piece.start : piece.stop], run, stage.source.view, out)]
+                yield stage.transform(run[piece.start : piece.stop], run, stage.source.view, out)
 
 
 class _Panels(_AllTransforms):
