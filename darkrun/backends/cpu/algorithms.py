@@ -16,7 +16,7 @@ from darkrun.program.program import Program, Tensor
 # Transformed weights are up to nine times larger. They may take this many bytes, or else add to the
 # plain ones this share of their size, or this many of the largest tensor: a large input gains the
 # most from them, and needs much memory anyway.
-FREE_BYTES, GROWTH, TENSORS = 256 << 20, 0.8, 4
+FREE_BYTES, GROWTH, TENSORS = 256 << 20, 0.75, 4
 
 # Rounding grows with the channels summed. Here the largest tile's is 2e-5 of the largest value.
 DEEPEST_6X6 = 512
