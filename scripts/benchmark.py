@@ -72,8 +72,11 @@ print(json.dumps([seconds, int(peak) * 1024 / 1e6]))
 """
 
 
-def race(runners, rounds=5, seconds=0.3):
-    """Each runner's best time in ms, taking turns. The pause lets spinning thread pools sleep."""
+def race(runners, rounds=15, seconds=0.12):
+    """Each runner's best time in ms. Turns are many and short, so that all meet a quiet moment.
+
+    The pause lets spinning thread pools sleep.
+    """
     best = dict.fromkeys(runners, float("inf"))
     for _ in range(rounds):
         for name, run in runners.items():
@@ -170,7 +173,7 @@ def ratios(args):
             "detect": lambda: v4.detect(frame, threshold=threshold),
             "gradient": lambda: v4.gradient(x, grads),
         },
-        rounds=10,
+        rounds=40,
     )
     pairs = [
         ("The best peer on yolov3-tiny, against yolov3-tiny_xnor", v3_peer, v3["xnor"]),

@@ -112,7 +112,7 @@ def measure_command(*words: object) -> tuple[float, float]:
 @click.option("--model", default="yolov4-tiny", show_default=True)
 @click.option("--pictures", type=click.Path(exists=True, file_okay=False))
 @click.option("--count", default=1000, show_default=True, help="Pictures in the job.")
-@click.option("--rounds", default=3, show_default=True, help="Turns of forward and the job.")
+@click.option("--rounds", default=5, show_default=True, help="Turns of forward and the job.")
 @click.option("--memory/--no-memory", default=True, help="Also run jobs ten times as long.")
 def main(model: str, pictures: str | None, count: int, rounds: int, memory: bool) -> None:
     with tempfile.TemporaryDirectory() as name:
@@ -120,16 +120,19 @@ def main(model: str, pictures: str | None, count: int, rounds: int, memory: bool
         samples = copy_pictures(pictures, scratch) if pictures else generate_pictures(scratch)
         weights, threshold = prepare_model(model, samples, scratch)
         network, folder = darkrun.load(model, weights), fill_folder(scratch / "job", samples, count)
+        options = "--threshold", threshold, "--json", "--save", scratch / "results.jsonl"
         rates = [
-            (forward_rate(network, count), job_rate(network, folder, threshold))
+            (
+                job_rate(network, folder, threshold),
+                forward_rate(network, count),
+                count / measure_command(model, weights, folder, *options)[0],
+            )
             for _ in range(rounds)
         ]
-        bare, job = map(statistics.median, zip(*rates, strict=True))
+        job, bare, command = map(statistics.median, zip(*rates, strict=True))
         click.echo(f"bare forward: {bare:.1f} a second")
         click.echo(f"{count:,} pictures: {job:.1f} a second, {job / bare:.0%} of bare forward")
-        options = "--threshold", threshold, "--json", "--save", scratch / "results.jsonl"
-        seconds, _ = measure_command(model, weights, folder, *options)
-        click.echo(f"the same as a whole command: {count / seconds / bare:.0%} of bare forward")
+        click.echo(f"the same as a whole command: {command / bare:.0%} of bare forward")
         for length in (count, 10 * count) if memory else ():
             sources = {
                 "pictures": fill_folder(scratch / str(length), samples, length),
