@@ -3,6 +3,7 @@
 import base64
 import importlib
 import json
+import re
 import sys
 
 from llvmlite import binding
@@ -30,14 +31,24 @@ def target_machine(target: Target) -> binding.TargetMachine:
     )
 
 
+def _marked_for_inlining(text: str) -> str:
+    """In the text, since older llvmlite puts a function's new attribute on its return value."""
+
+    def mark(head: re.Match[str]) -> str:
+        return f"{head[0]} {'noinline' if entry.APART in head[0] else 'alwaysinline'}"
+
+    # Unoptimised, Numba forbids inlining. Kernels never unwind, so that is a fair swap.
+    text = text.replace(" noinline", " nounwind")
+    return re.sub(r"^define .*(?= \{$)", mark, text, flags=re.MULTILINE)
+
+
 def optimized_module(unit: str, machine: binding.TargetMachine) -> binding.ModuleRef:
     module = binding.parse_assembly("")
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     importlib.import_module(unit)
     for name, compile_kernel in entry.KERNELS[unit].items():
         compiled = compile_kernel()
-        # Unoptimised, Numba forbids inlining. Kernels never unwind, so that is a fair swap.
-        part = binding.parse_assembly(compiled.inspect_llvm().replace(" noinline", " nounwind"))
+        part = binding.parse_assembly(_marked_for_inlining(compiled.inspect_llvm()))
         part.triple, part.data_layout = module.triple, module.data_layout
         for variable in part.global_variables:
             if not variable.is_declaration:
@@ -47,9 +58,6 @@ def optimized_module(unit: str, machine: binding.TargetMachine) -> binding.Modul
                 function.name = name
             elif not function.is_declaration:
                 function.linkage = "internal"
-                function.add_function_attribute(
-                    "noinline" if entry.APART in function.name else "alwaysinline"
-                )
         module.link_in(part)
     options = binding.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
@@ -59,6 +67,9 @@ def optimized_module(unit: str, machine: binding.TargetMachine) -> binding.Modul
         f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")
     }
     assert needed <= _C_LIBRARY, f"{unit} can raise, or needs Numba's runtime: {needed}"
+    # Only once inlined does a short tile lose the loads of the rows that it lacks.
+    helpers = {f.name for f in module.functions if not f.is_declaration} - {*entry.KERNELS[unit]}
+    assert all(entry.APART in name for name in helpers), f"{unit} was not wholly inlined"
     return module
 
 
