@@ -47,12 +47,12 @@ class View(NamedTuple):
     def at(self, row: int = 0, column: int = 0, channel: int = 0) -> FloatPtr:
         return self.origin + (row * self.line + column * self.pixel + channel)
 
-    def rows_from(self, row: int, channel: int = 0) -> tuple[FloatPtr, int, int]:
-        """A pointer with its two strides, as kernels take them."""
-        return self.at(row, 0, channel), self.pixel, self.line
-
     def from_corner(self, row: int, column: int, channel: int = 0) -> tuple[FloatPtr, int, int]:
+        """A pointer with its two strides, as kernels take them."""
         return self.at(row, column, channel), self.pixel, self.line
+
+    def rows_from(self, row: int, channel: int = 0) -> tuple[FloatPtr, int, int]:
+        return self.from_corner(row, 0, channel)
 
 
 @dataclass(eq=False)

@@ -16,7 +16,7 @@ from darkrun.backends.cpu.kernels.calls import (
     TransformOutput,
 )
 from darkrun.backends.cpu.kernels.schemes import Scheme
-from darkrun.backends.cpu.memory import LINE, Value, View, staggered, whole_lines
+from darkrun.backends.cpu.memory import LINE, Value, View, lengthened, staggered, whole_lines
 from darkrun.backends.cpu.packing import Packed, Packer, fold_into
 from darkrun.backends.cpu.stages.base import Box, Stage, Step, clipped, rows_read
 from darkrun.backends.cpu.stages.direct import Filtering
@@ -39,8 +39,7 @@ def _filter_transform(scheme: Scheme) -> Floats:
 @cache
 def _cut_transform(scheme: Scheme, outputs: int) -> Floats:
     """Bᵀ for a tile with this many outputs along an axis, as the kernel reads it."""
-    matrix = scheme.short_inputs(outputs).T.astype(np.float32)
-    return np.ascontiguousarray(np.pad(matrix, ((0, 0), (0, LONGEST_SPAN - len(matrix)))))
+    return lengthened(scheme.short_inputs(outputs).T, LONGEST_SPAN)
 
 
 def _point_stride(tiles: int, tile_stride: int) -> int:
@@ -300,7 +299,7 @@ class _AllTransforms:
     def scratch(self) -> int:
         return 0
 
-    @property
+    @cached_property
     def _runs(self) -> list[range]:
         stage, panels = self.stage, len(self.stage.panels(range(self.stage.channels)))
         fewest = -(-4 * stage.product_floats(stage.tiles) // (2 * costs.CACHE))
