@@ -2,28 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
 from darkrun.backends.cpu import costs
 from darkrun.backends.cpu.kernels import calls
-from darkrun.backends.cpu.kernels.schemes import Scheme
+from darkrun.backends.cpu.kernels.schemes import SCHEMES
 from darkrun.backends.cpu.memory import LINE, View
 from darkrun.backends.cpu.stages.tiles import Tiling
 from darkrun.backends.cpu.stages.winograd import Winograd
 from darkrun.native.abi import Call, FloatPtr
 from darkrun.native.target import Target
-from darkrun.weights.values import Floats
 
 RUN_TILES = 48  # About as many as share one expansion.
 EXPANDED_BYTES = costs.CACHE // 3  # The rest is for what they come from, and for the tiles.
 
-
-@cache
-def _half_transform(scheme: Scheme) -> Floats:
-    """From a filter's nine taps to G·g."""
-    return np.kron(scheme.matrices().filters, np.eye(3)).astype(np.float32)
+_HALF_TRANSFORMS = {  # From a filter's nine taps to G·g.
+    scheme: np.kron(scheme.matrices().filters, np.eye(3)).astype(np.float32) for scheme in SCHEMES
+}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -64,7 +61,7 @@ class LeanWinograd(Winograd):
     def transform_filters(
         self, taps: FloatPtr, out: FloatPtr, width: int
     ) -> Iterator[calls.Matmul]:
-        matrix, depth = FloatPtr.to(_half_transform(self.scheme)), self.source.shape.c
+        matrix, depth = FloatPtr.to(_HALF_TRANSFORMS[self.scheme]), self.source.shape.c
         for row in range(self.scheme.span):
             rows = matrix + 27 * row, 9, 0, out + 3 * row * depth * width, width, 3 * width
             yield calls.Matmul(*rows, 3, depth, taps, 9, 9 * width)

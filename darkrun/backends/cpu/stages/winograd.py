@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from darkrun.backends.cpu.kernels.calls import (
     TransformInput,
     TransformOutput,
 )
-from darkrun.backends.cpu.kernels.schemes import Scheme
+from darkrun.backends.cpu.kernels.schemes import SCHEMES, Scheme
 from darkrun.backends.cpu.memory import LINE, Value, View, lengthened, staggered, whole_lines
 from darkrun.backends.cpu.packing import Packed, Packer, fold_into
 from darkrun.backends.cpu.stages.base import Box, Stage, Step, clipped, rows_read
@@ -26,20 +26,17 @@ from darkrun.graph.shape import Shape
 from darkrun.native.abi import NULL, SCRATCH, Call, FloatPtr
 from darkrun.native.tape import Task
 from darkrun.native.target import Target
-from darkrun.weights.values import Floats
 
-
-@cache
-def _filter_transform(scheme: Scheme) -> Floats:
-    """From a filter's nine taps to its points."""
-    matrix = scheme.matrices().filters
-    return np.kron(matrix, matrix).astype(np.float32)
-
-
-@cache
-def _cut_transform(scheme: Scheme, outputs: int) -> Floats:
-    """Bᵀ for a tile with this many outputs along an axis, as the kernel reads it."""
-    return lengthened(scheme.short_inputs(outputs).T, LONGEST_SPAN)
+# Tapes point into these. A lazy cache could free one, if two threads were the first to ask for it.
+_FILTER_TRANSFORMS = {  # From a filter's nine taps to its points.
+    scheme: np.kron(scheme.matrices().filters, scheme.matrices().filters).astype(np.float32)
+    for scheme in SCHEMES
+}
+_CUT_TRANSFORMS = {  # Bᵀ for a tile with this many outputs along an axis, as the kernel reads it.
+    (scheme, outputs): lengthened(scheme.short_inputs(outputs).T, LONGEST_SPAN)
+    for scheme in SCHEMES
+    for outputs in range(1, scheme.side + 1)
+}
 
 
 def _point_stride(tiles: int, tile_stride: int) -> int:
@@ -162,7 +159,7 @@ class Winograd(Filtering):
 
     def transform_filters(self, taps: FloatPtr, out: FloatPtr, width: int) -> Iterator[Matmul]:
         """From a panel as [depth][tap][panel], to [point][depth][panel]."""
-        matrix, depth = FloatPtr.to(_filter_transform(self.scheme)), self.source.shape.c
+        matrix, depth = FloatPtr.to(_FILTER_TRANSFORMS[self.scheme]), self.source.shape.c
         points = matrix, 9, 0, out, depth * width, width, self.scheme.points
         yield Matmul(*points, depth, taps, 9, 9 * width)
 
@@ -202,7 +199,7 @@ class Winograd(Filtering):
                 scheme.span,
                 scheme.reach(part.height),
                 scheme.reach(part.width),
-                *(FloatPtr.to(_cut_transform(scheme, outputs)) for outputs in size),
+                *(FloatPtr.to(_CUT_TRANSFORMS[scheme, outputs]) for outputs in size),
             )
             yield Call(arguments, scheme.variant if min(size) == scheme.side else CUT)
 
