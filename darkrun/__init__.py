@@ -3,7 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from darkrun.errors import (
+from darkrun.graph.builder import GraphBuilder
+from darkrun.graph.graph import Graph, parse_cfg, read_cfg
+from darkrun.support.errors import (
     ArgumentError,
     BackendError,
     CfgError,
@@ -15,13 +17,11 @@ from darkrun.errors import (
     OutputError,
     WeightsError,
 )
-from darkrun.graph.builder import GraphBuilder
-from darkrun.graph.graph import Graph, parse_cfg, read_cfg
 
 if TYPE_CHECKING:
+    from darkrun.explain.explaining import Explanation
     from darkrun.network import Network, load
-    from darkrun.vision.accuracy import ClassifierAccuracy, DetectorAccuracy
-    from darkrun.vision.explaining import Explanation
+    from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
     from darkrun.vision.results import Classification, Detection, Detections
     from darkrun.weights.values import Weights, random_weights
 
@@ -30,11 +30,11 @@ __version__ = "0.1.0"
 # Imported on first use, so that reading a cfg waits for neither NumPy nor Pillow.
 _LAZY = {
     "Classification": "vision.results",
-    "ClassifierAccuracy": "vision.accuracy",
+    "ClassifierAccuracy": "scoring.accuracy",
     "Detection": "vision.results",
     "Detections": "vision.results",
-    "DetectorAccuracy": "vision.accuracy",
-    "Explanation": "vision.explaining",
+    "DetectorAccuracy": "scoring.accuracy",
+    "Explanation": "explain.explaining",
     "Network": "network",
     "Weights": "weights.values",
     "load": "network",
@@ -76,8 +76,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # Else type checkers would accept every misspelt name.
 
     def __getattr__(name: str) -> Any:
-        if name == "ops":
-            return importlib.import_module("darkrun.ops")
+        if name in ("ops", "published"):
+            return importlib.import_module(f"darkrun.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'darkrun' has no attribute {name!r}")
         return getattr(importlib.import_module(f"darkrun.{_LAZY[name]}"), name)

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from darkrun.arguments import as_floats, require_finite
 from darkrun.backends import Backend, Executable
-from darkrun.errors import ArgumentError, LimitError, PathLike, listed, warn
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Region
 from darkrun.graph.layers.recurrent import Recurrent
-from darkrun.limits import MEMORY, allocating
 from darkrun.program.lowering import FilterCache, lower
 from darkrun.program.program import Program, Tensor
 from darkrun.program.reversal import reverse
+from darkrun.support.arguments import as_floats, require_finite
+from darkrun.support.errors import ArgumentError, LimitError, PathLike, listed, warn
+from darkrun.support.limits import MEMORY, allocating
 from darkrun.weights.values import Floats, Weights
 
 Self = TypeVar("Self", bound="Engine")

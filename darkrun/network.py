@@ -6,19 +6,21 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from darkrun import companions
-from darkrun.arguments import fraction
 from darkrun.backends import Backend
-from darkrun.errors import ArgumentError, DarkrunError, PathLike
+from darkrun.explain import explaining
 from darkrun.graph.graph import Graph, Size, as_size, read_cfg
-from darkrun.vision import classifier, evaluation, explaining, steps
-from darkrun.vision.accuracy import ClassifierAccuracy, DetectorAccuracy
+from darkrun.media.pictures import Picture, read_pixels, source_of
+from darkrun.pipeline.feed import feed
+from darkrun.scoring import evaluation
+from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
+from darkrun.scoring.dataset import Data, read_dataset
+from darkrun.support.arguments import fraction
+from darkrun.support.errors import ArgumentError, DarkrunError, PathLike
+from darkrun.vision import classifier, steps
 from darkrun.vision.classes import Classes, NamedEngine
-from darkrun.vision.dataset import Data, read_dataset
 from darkrun.vision.detector import Detector
-from darkrun.vision.feed import feed
-from darkrun.vision.pictures import Picture, read_pixels, source_of
 from darkrun.vision.results import Classification, Detections
+from darkrun.weights import companions
 from darkrun.weights.reading import read_weights
 from darkrun.weights.values import Floats, Weights
 

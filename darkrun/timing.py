@@ -10,8 +10,8 @@ import numpy as np
 from darkrun.backends.cpu.plan import Plan
 from darkrun.backends.cpu.profile import peak_multiplies, profile
 from darkrun.engine import Engine
-from darkrun.errors import ArgumentError
 from darkrun.native.cores import available_cores
+from darkrun.support.errors import ArgumentError
 
 _LEAST_RUNS = 5
 

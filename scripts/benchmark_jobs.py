@@ -22,11 +22,11 @@ import numpy as np
 from PIL import Image
 
 import darkrun
-from darkrun.companions import find_weights
 from darkrun.jobs import Job
-from darkrun.vision.pictures import read_pixels
-from darkrun.vision.sources import find
-from darkrun.vision.video import writing_video
+from darkrun.media.pictures import read_pixels
+from darkrun.media.sources import find
+from darkrun.media.video import writing_video
+from darkrun.weights.companions import find_weights
 
 OBJECTS = 5  # In a picture, about as many as a trained model finds in COCO's.
 

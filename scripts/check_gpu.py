@@ -20,8 +20,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # So it runs witho
 
 import darkrun
 from darkrun.backends.cuda import HALF_TOLERANCE
+from darkrun.cli.machine import survey
 from darkrun.engine import executable_of
-from darkrun.machine import survey
 from darkrun.program.primitives import Input
 from darkrun.program.program import Program
 from tests.conformance import assert_close, cases

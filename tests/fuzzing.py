@@ -27,12 +27,12 @@ import click
 import numpy as np
 
 import darkrun
-from darkrun import limits
 from darkrun.formats.data import read_data, read_list
 from darkrun.formats.labels import read_labels
 from darkrun.formats.names import read_names
 from darkrun.graph.keys import ACTIVATIONS
 from darkrun.graph.layers import LAYER_TYPES
+from darkrun.support import limits
 
 DATA = Path(__file__).parent / "data"
 

@@ -13,22 +13,21 @@ PACKAGE = Path(darkrun.__file__).parent
 
 # A part may import from itself and from the lines above its own.
 FLOW = """
-    errors
-    home limits
-    arguments
+    support
     formats
     graph
     weights
     program
     native
     backends
-    engine ops
-    vision published
-    companions
+    engine ops media published
+    vision
+    pipeline
+    scoring explain
     network
     __init__
     jobs export timing
-    compat machine timing
+    compat timing
     cli
     __main__
 """

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from darkrun.arguments import whole_number
-from darkrun.errors import ArgumentError, listed
 from darkrun.program.program import Program, Tensor
+from darkrun.support.arguments import whole_number
+from darkrun.support.errors import ArgumentError, listed
 from darkrun.weights.values import Floats
 
 NAMES = ("cpu", "reference", "cuda")

@@ -15,7 +15,7 @@ import click
 from darkrun import __version__
 from darkrun.cli import options
 from darkrun.cli.terminal import complain
-from darkrun.errors import DarkrunError, DarkrunWarning
+from darkrun.support.errors import DarkrunError, DarkrunWarning
 
 COMMANDS = ("summary", "infer", "eval", "export", "bench", "pull", "explain", "darknet", "info")
 

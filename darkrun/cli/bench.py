@@ -47,7 +47,8 @@ def command(
       darkrun bench yolov4-tiny --threads 4
       darkrun bench model.cfg --size 608 --layers
     """
-    from darkrun import companions, load, random_weights, timing
+    from darkrun import load, random_weights, timing
+    from darkrun.weights import companions
 
     graph = read_cfg(model, size=size)
     found = weights or companions.find_weights(graph)

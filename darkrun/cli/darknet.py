@@ -10,7 +10,7 @@ import click
 
 from darkrun.cli import options
 from darkrun.cli.terminal import complain, progress_bar
-from darkrun.errors import ArgumentError, DarkrunError, listed, printable, quoted, warn
+from darkrun.support.errors import ArgumentError, DarkrunError, listed, printable, quoted, warn
 
 
 class _Action(NamedTuple):

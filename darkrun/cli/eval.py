@@ -11,10 +11,10 @@ from click.core import ParameterSource
 import darkrun
 from darkrun.cli import options
 from darkrun.cli.terminal import counted, progress_bar
-from darkrun.errors import printable
+from darkrun.support.errors import printable
 
 if TYPE_CHECKING:
-    from darkrun.vision.accuracy import ClassifierAccuracy, DetectorAccuracy
+    from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
 
 
 @click.command("eval")
@@ -69,8 +69,8 @@ def command(
       darkrun eval model.cfg dataset.data
       darkrun eval model.cfg dataset/ --iou 0.75 --plot curves.png
     """
-    from darkrun.vision.dataset import names_file, read_dataset
-    from darkrun.vision.writing import check_output, save_image
+    from darkrun.media.writing import check_output, save_image
+    from darkrun.scoring.dataset import names_file, read_dataset
 
     loading["names"] = loading["names"] or names_file(data, loading["encoding"])
     network = darkrun.load(model, **loading)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from darkrun.cli import options
-from darkrun.errors import printable
+from darkrun.support.errors import printable
 
 
 @click.command("explain")
@@ -47,8 +47,8 @@ def command(model: str, image: str, output: str, **given: Any) -> None:
       darkrun explain model.cfg dog.jpg --class bicycle --method gradient --output why.png
       darkrun explain model.cfg dog.jpg --method features --layer 4 --output layer4.png
     """
+    from darkrun.media.writing import check_output, save_image
     from darkrun.network import load
-    from darkrun.vision.writing import check_output, save_image
 
     check_output(output, [image], "the picture to explain")
     asked = "method", "class_", "detection", "layer", "threshold", "nms", "letterbox"

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from darkrun.cli import options
-from darkrun.errors import printable
+from darkrun.support.errors import printable
 
 
 @click.command("export")

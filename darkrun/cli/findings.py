@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from darkrun.cli.terminal import counted
-from darkrun.errors import printable
 from darkrun.graph.summary import table
 from darkrun.jobs import Counts
 from darkrun.jobs.records import Result
+from darkrun.support.errors import printable
 from darkrun.vision.results import Detections
 
 

@@ -13,8 +13,8 @@ import click
 import darkrun
 from darkrun.cli import options
 from darkrun.cli.terminal import complain, progress_bar
-from darkrun.errors import ArgumentError, DarkrunError, OutputError, warn
 from darkrun.graph.graph import Graph
+from darkrun.support.errors import ArgumentError, DarkrunError, OutputError, warn
 
 if TYPE_CHECKING:
     from darkrun.jobs.records import Record
@@ -79,7 +79,7 @@ def command(model: str, sources: Sequence[str], as_json: bool, **flags: Any) -> 
       darkrun infer yolov4-tiny clip.mp4 --classes person,car --output found.mp4
       darkrun infer yolov4-tiny 0 --show
     """
-    from darkrun.companions import find_weights
+    from darkrun.weights.companions import find_weights
 
     _check_usage(flags)
     weights, sources = _split_weights(flags.pop("weights"), sources)
@@ -139,9 +139,9 @@ def _has_findings(graph: Graph) -> bool:
 
 
 def _trial(graph: Graph, sources: list[str], loading: Flags, flags: Flags) -> "Record":
-    from darkrun.companions import missing_weights
     from darkrun.jobs import tensors_of
     from darkrun.jobs.survey import only_picture
+    from darkrun.weights.companions import missing_weights
 
     missing, saves = missing_weights(graph), _uses_findings(flags) or flags["tensors"]
     if saves or (picture := only_picture(sources, flags["encoding"])) is None:

@@ -5,7 +5,7 @@ import json
 import click
 
 from darkrun.cli import options
-from darkrun.errors import printable
+from darkrun.support.errors import printable
 
 
 @click.command("info")
@@ -21,7 +21,7 @@ def command(as_json: bool) -> None:
       darkrun info
       darkrun info --json
     """
-    from darkrun.machine import survey
+    from darkrun.cli.machine import survey
 
     machine = survey()
     if as_json:

@@ -5,9 +5,9 @@ import json
 import click
 
 from darkrun.cli import options
-from darkrun.errors import printable
 from darkrun.graph import summary
 from darkrun.graph.graph import Graph, Size, read_cfg
+from darkrun.support.errors import printable
 
 
 @click.command("summary")

@@ -8,7 +8,7 @@ from typing import Literal, TextIO
 
 import click
 
-from darkrun.errors import printable
+from darkrun.support.errors import printable
 
 Advance = Callable[[int, int | None], None]  # Takes how many are done, and of how many if known.
 

@@ -13,19 +13,21 @@ import numpy as np
 from PIL import Image
 
 from darkrun.compat import reports
-from darkrun.errors import BackendError, DarkrunError, DataError, OutputError, listed, warn
 from darkrun.formats.data import locate, read_data
 from darkrun.formats.files import as_path, write_text, writing_errors
 from darkrun.formats.labels import label_path
 from darkrun.jobs.window import Window
+from darkrun.media import video
+from darkrun.media.pictures import Pixels, read_pixels, size_of
+from darkrun.media.writing import save_image
 from darkrun.network import Network
-from darkrun.vision import classifier, evaluation, video
-from darkrun.vision.dataset import read_data_dataset
+from darkrun.scoring import evaluation
+from darkrun.scoring.dataset import read_data_dataset
+from darkrun.support.errors import BackendError, DarkrunError, DataError, OutputError, listed, warn
+from darkrun.vision import classifier
 from darkrun.vision.detector import Detector
 from darkrun.vision.heads import decodable_heads
-from darkrun.vision.pictures import Pixels, read_pixels, size_of
 from darkrun.vision.results import Detections
-from darkrun.vision.writing import save_image
 from darkrun.weights.values import Floats
 
 DRAWING = "predictions.jpg"

@@ -15,18 +15,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.arguments import fraction, whole_number
 from darkrun.compat.unsupported import unsupported
-from darkrun.errors import ArgumentError, PathLike, printable
 from darkrun.formats.data import read_data
-from darkrun.limits import PIXELS
+from darkrun.media.pictures import Pixels, read_pixels, size_of
+from darkrun.media.video import opencv
 from darkrun.network import Network, load
+from darkrun.support.arguments import fraction, whole_number
+from darkrun.support.errors import ArgumentError, PathLike, printable
+from darkrun.support.limits import PIXELS
 from darkrun.vision import reference, steps
 from darkrun.vision.drawing import Colour, colour_of
 from darkrun.vision.heads import decodable_heads
-from darkrun.vision.pictures import Pixels, read_pixels, size_of
 from darkrun.vision.placement import Placement
-from darkrun.vision.video import opencv
 from darkrun.weights.values import Floats
 
 __all__ = [

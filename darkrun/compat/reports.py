@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from darkrun.errors import printable
 from darkrun.graph.graph import Graph
 from darkrun.network import Network
-from darkrun.vision.accuracy import ClassifierAccuracy, DetectorAccuracy
+from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
+from darkrun.support.errors import printable
 from darkrun.vision.placement import Sides
 from darkrun.vision.results import Classification
 from darkrun.weights.values import Floats

@@ -1,6 +1,6 @@
 """What a stand-in says when it is asked for something that it leaves out."""
 
-from darkrun.errors import DarkrunError, quoted
+from darkrun.support.errors import DarkrunError, quoted
 
 
 class UnsupportedError(DarkrunError, AttributeError):

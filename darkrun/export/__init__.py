@@ -3,8 +3,8 @@
 import importlib.util
 from typing import TYPE_CHECKING
 
-from darkrun.errors import ArgumentError, BackendError, PathLike
 from darkrun.formats.files import as_path, replacing
+from darkrun.support.errors import ArgumentError, BackendError, PathLike
 
 if TYPE_CHECKING:
     import onnx

@@ -7,7 +7,6 @@ from pathlib import Path
 import onnx
 
 from darkrun import __version__
-from darkrun.errors import ArgumentError, LimitError
 from darkrun.export import decoding
 from darkrun.export.primitives import Inexpressible, Translation
 from darkrun.export.sizes import OpenSizes, open_sizes
@@ -17,6 +16,7 @@ from darkrun.graph.layers.heads import Region
 from darkrun.graph.layers.recurrent import Recurrent
 from darkrun.network import Network
 from darkrun.program.primitives import Side
+from darkrun.support.errors import ArgumentError, LimitError
 
 # Old enough for TensorRT, OpenVINO and OpenCV, and the first whose Softmax takes any axis.
 OPSET, IR_VERSION = 13, 7

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from darkrun.errors import CfgError
 from darkrun.export.primitives import is_affine
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Detection
@@ -25,6 +24,7 @@ from darkrun.program.primitives import (
     Spread,
 )
 from darkrun.program.program import Tensor
+from darkrun.support.errors import CfgError
 
 
 @dataclass

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from darkrun.errors import CfgError, PathLike, quoted
 from darkrun.formats.text import decode_loosely, read_bytes, split_lines
-from darkrun.limits import CFG_BYTES, LAYERS
+from darkrun.support.errors import CfgError, PathLike, quoted
+from darkrun.support.limits import CFG_BYTES, LAYERS
 
 _DATA_KEYS = {"classes", "train", "valid", "names", "labels", "backup"}
 _NO_BLANKS = str.maketrans("", "", " \t")

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from darkrun.errors import DataError, PathLike, listed, quoted, warn
 from darkrun.formats.cfg import Option
 from darkrun.formats.text import read_lines
+from darkrun.support.errors import DataError, PathLike, listed, quoted, warn
 
 _READ_KEYS = {"names", "labels", "valid", "difficult", "top"}
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from darkrun.errors import ArgumentError, DarkrunError, OutputError, PathLike
+from darkrun.support.errors import ArgumentError, DarkrunError, OutputError, PathLike
 
 
 def as_path(path: PathLike, what: str) -> Path:

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from darkrun.errors import DataError, PathLike, quoted
 from darkrun.formats.text import read_lines
+from darkrun.support.errors import DataError, PathLike, quoted
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
 _LARGEST = 3  # Boxes are not clipped, so one may be larger than its picture; but not by this much.

@@ -1,8 +1,8 @@
 """Class names: one a line."""
 
-from darkrun.errors import PathLike
 from darkrun.formats.data import is_data_file, read_data
 from darkrun.formats.text import read_lines
+from darkrun.support.errors import PathLike
 
 
 def read_names(path: PathLike, encoding: str | None = None) -> list[str]:

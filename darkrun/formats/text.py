@@ -5,10 +5,10 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from darkrun.errors import ArgumentError, DarkrunError, DataError, PathLike, quoted
 from darkrun.formats.files import reading
 from darkrun.formats.sniff import identify
-from darkrun.limits import TEXT_BYTES, Limit
+from darkrun.support.errors import ArgumentError, DarkrunError, DataError, PathLike, quoted
+from darkrun.support.limits import TEXT_BYTES, Limit
 
 if TYPE_CHECKING:
     from charset_normalizer import CharsetMatch

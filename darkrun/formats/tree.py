@@ -6,9 +6,9 @@ from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-from darkrun.errors import CfgError, quoted
 from darkrun.formats.text import decode_loosely, read_bytes, split_lines
-from darkrun.limits import CFG_BYTES
+from darkrun.support.errors import CfgError, quoted
+from darkrun.support.limits import CFG_BYTES
 
 
 @dataclass(frozen=True)

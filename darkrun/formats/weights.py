@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from darkrun.errors import PathLike, WeightsError
 from darkrun.formats.files import reading
 from darkrun.formats.sniff import WEIGHTS, identify
+from darkrun.support.errors import PathLike, WeightsError
 
 _NOT_WEIGHTS_CURE = "give the .weights file that Darknet saved"
 

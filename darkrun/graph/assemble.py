@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from darkrun.errors import CfgError, DarkrunWarning, PathLike
 from darkrun.formats.cfg import Section
 from darkrun.graph.keys import HEAD_KEYS, Keys, suspect
 from darkrun.graph.layer import Layer, Place
@@ -15,7 +14,8 @@ from darkrun.graph.layers.joining import Route, ScaleChannels, Shortcut
 from darkrun.graph.layers.normalizing import Activation
 from darkrun.graph.layers.rearranging import Empty
 from darkrun.graph.shape import Pair, Shape
-from darkrun.limits import LAYERS, MEMORY, TENSOR
+from darkrun.support.errors import CfgError, DarkrunWarning, PathLike
+from darkrun.support.limits import LAYERS, MEMORY, TENSOR
 
 NET_TRAINING_KEYS = frozenset(
     """

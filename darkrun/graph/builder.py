@@ -5,11 +5,11 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from darkrun.errors import CfgError, PathLike, quoted, warn
 from darkrun.formats.cfg import Option, Section
 from darkrun.graph.assemble import LAYER_TRAINING_KEYS, NET_TRAINING_KEYS, Assembly
 from darkrun.graph.graph import Graph
 from darkrun.graph.keys import DefaultDoubt, Keys
+from darkrun.support.errors import CfgError, PathLike, quoted, warn
 
 Flag = bool | int
 Anchors = Sequence[float] | Sequence[Sequence[float]]  # Flat, or as (width, height) pairs.

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from darkrun.errors import CfgError, PathLike
 from darkrun.formats.files import as_path
 from darkrun.graph.keys import closest
+from darkrun.support.errors import CfgError, PathLike
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel carries the folder inside the package; a checkout has it beside the package.

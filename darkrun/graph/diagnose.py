@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from darkrun.errors import CfgError, DarkrunError, DarkrunWarning, PathLike, listed, quoted
 from darkrun.formats.cfg import Section
 from darkrun.graph.assemble import Assembly
 from darkrun.graph.keys import SizeError, TooSmallError, suspect
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers import LAYER_TYPES, layer_type, long_name
 from darkrun.graph.layers.rearranging import Crop
+from darkrun.support.errors import CfgError, DarkrunError, DarkrunWarning, PathLike, listed, quoted
 
 MOST_WARNINGS = 20
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from darkrun.errors import ArgumentError, CfgError, PathLike
 from darkrun.formats.cfg import Section, format_sections, parse_sections, read_sections
 from darkrun.graph import catalog
 from darkrun.graph.assemble import Assembly
@@ -16,6 +15,7 @@ from darkrun.graph.layer import Layer
 from darkrun.graph.layers.heads import Head
 from darkrun.graph.layers.rearranging import Cost
 from darkrun.graph.shape import Shape
+from darkrun.support.errors import ArgumentError, CfgError, PathLike
 
 Size = int | tuple[int, int]  # One side of a square, or (width, height).
 

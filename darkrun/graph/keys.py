@@ -7,8 +7,8 @@ import struct
 from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
-from darkrun.errors import CfgError, DarkrunWarning, PathLike, listed, quoted
 from darkrun.formats.cfg import Option, Section
+from darkrun.support.errors import CfgError, DarkrunWarning, PathLike, listed, quoted
 
 Number = TypeVar("Number", int, float)
 

@@ -11,12 +11,12 @@ from dataclasses import replace
 from typing import Any
 
 import darkrun
-from darkrun.errors import BackendError, DarkrunError, ImageError
 from darkrun.formats.files import reading
 from darkrun.jobs.work import Outcome, Task, Worker
 from darkrun.native.cores import available_cores
 from darkrun.network import Network
-from darkrun.vision.overlap import prefetched
+from darkrun.pipeline.overlap import prefetched
+from darkrun.support.errors import BackendError, DarkrunError, ImageError
 
 try:
     import dask

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from darkrun.errors import DataError, PathLike
 from darkrun.formats.files import reading
+from darkrun.support.errors import DataError, PathLike
 
 Id = int | str
 

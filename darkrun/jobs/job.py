@@ -10,8 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darkrun.arguments import whole_number
-from darkrun.errors import ArgumentError, DarkrunError, OutputError, PathLike, warn
 from darkrun.formats.files import as_path
 from darkrun.jobs import lanes, saving
 from darkrun.jobs.coco import AnnotatedIds, CocoIds
@@ -22,11 +20,13 @@ from darkrun.jobs.settings import digest, settings_of
 from darkrun.jobs.survey import Source, survey
 from darkrun.jobs.window import Window
 from darkrun.jobs.work import Outcome, Task, Worker
+from darkrun.media.sources import as_sources, expand
+from darkrun.media.video import RECONNECT
 from darkrun.network import Network
+from darkrun.support.arguments import whole_number
+from darkrun.support.errors import ArgumentError, DarkrunError, OutputError, PathLike, warn
 from darkrun.vision.classes import Classes, chosen_classes
 from darkrun.vision.results import Detections
-from darkrun.vision.sources import as_sources, expand
-from darkrun.vision.video import RECONNECT
 
 
 @dataclass

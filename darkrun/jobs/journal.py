@@ -13,10 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from darkrun.errors import OutputError, listed, printable
 from darkrun.formats.files import replacing, writing_errors
 from darkrun.jobs.records import Record, is_record
-from darkrun.vision.sources import suffix
+from darkrun.media.sources import suffix
+from darkrun.support.errors import OutputError, listed, printable
 
 log = logging.getLogger("darkrun")
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from darkrun.jobs.work import Outcome, Task, Worker
 from darkrun.native.cores import available_cores
-from darkrun.vision.overlap import ordered_map
+from darkrun.pipeline.overlap import ordered_map
 
 _MOST_LANES = 8  # Each holds a decoded picture and a network's working memory.
 

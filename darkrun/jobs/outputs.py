@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from darkrun.errors import ArgumentError, OutputError, PathLike, listed
 from darkrun.formats.files import as_path, replacing, writing_errors
 from darkrun.jobs import marks
 from darkrun.jobs.survey import Survey
 from darkrun.jobs.work import Outcome
-from darkrun.vision import video
-from darkrun.vision.pictures import Pixels
+from darkrun.media import video
+from darkrun.media.pictures import Pixels
+from darkrun.media.sources import PICTURE_SUFFIXES, Item, find, suffix
+from darkrun.support.errors import ArgumentError, OutputError, PathLike, listed
 from darkrun.vision.results import Detections, best_class_only
-from darkrun.vision.sources import PICTURE_SUFFIXES, Item, find, suffix
 
 _DEVICES = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)", re.IGNORECASE)  # On Windows.
 _LONGEST_NAME = 255  # In bytes, on the usual file systems.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from darkrun.errors import DarkrunError
+from darkrun.support.errors import DarkrunError
 from darkrun.vision.results import Classification, Detections
 
 Record = dict[str, Any]

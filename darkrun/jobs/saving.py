@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
-from darkrun.errors import ArgumentError, listed, quoted, warn
 from darkrun.formats.files import replacing
 from darkrun.jobs.coco import CocoIds
 from darkrun.jobs.records import Record, findings
-from darkrun.vision.sources import suffix
+from darkrun.media.sources import suffix
+from darkrun.support.errors import ArgumentError, listed, quoted, warn
 
 JSONL, CSV, COCO = ".jsonl", ".csv", ".json"
 

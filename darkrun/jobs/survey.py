@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from darkrun.errors import ArgumentError, PathLike
-from darkrun.vision import video
-from darkrun.vision.sources import STDIN, Item, find
+from darkrun.media import video
+from darkrun.media.sources import STDIN, Item, find
+from darkrun.support.errors import ArgumentError, PathLike
 
 Source = PathLike | int
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from darkrun.engine import Engine
-from darkrun.errors import PathLike
 from darkrun.formats.files import replacing
 from darkrun.jobs.records import Record
+from darkrun.media.pictures import read_pixels, size_of
+from darkrun.support.errors import PathLike
 from darkrun.vision import steps
 from darkrun.vision.classifier import read_channels
-from darkrun.vision.pictures import read_pixels, size_of
 from darkrun.vision.placement import place
 from darkrun.weights.values import Floats
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from darkrun.errors import BackendError
-from darkrun.vision.pictures import Pixels
-from darkrun.vision.video import opencv
+from darkrun.media.pictures import Pixels
+from darkrun.media.video import opencv
+from darkrun.support.errors import BackendError
 
 _TITLE = "darkrun"
 _QUIT_KEYS = (ord("q"), 27)

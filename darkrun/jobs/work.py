@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from darkrun.errors import ArgumentError, DarkrunError, ImageError
 from darkrun.graph.graph import Graph
 from darkrun.jobs import marks
 from darkrun.jobs.records import Result
+from darkrun.media.pictures import Pixels, decode_file, read_pixels
+from darkrun.media.sources import Item
 from darkrun.network import Network
+from darkrun.support.errors import ArgumentError, DarkrunError, ImageError
 from darkrun.vision.classifier import classify, read_channels
 from darkrun.vision.detector import Detector
-from darkrun.vision.pictures import Pixels, decode_file, read_pixels
 from darkrun.vision.placement import is_classifier
 from darkrun.vision.results import Box, Detections
-from darkrun.vision.sources import Item
 
 _DETECTORS_ONLY = ("classes", "best_class", "agnostic", "max_detections", "tile")
 

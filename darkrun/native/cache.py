@@ -10,10 +10,10 @@ from pathlib import Path
 import llvmlite
 from llvmlite import binding
 
-from darkrun.errors import OutputError
 from darkrun.formats.files import replacing
-from darkrun.home import cache_folder
 from darkrun.native.target import Target
+from darkrun.support.errors import OutputError
+from darkrun.support.home import cache_folder
 
 _NATIVE = Path(__file__).resolve().parent
 

@@ -18,12 +18,12 @@ from tempfile import TemporaryFile
 
 from llvmlite import binding
 
-from darkrun import home
-from darkrun.errors import BackendError
 from darkrun.native import cache
 from darkrun.native.abi import UNITS, symbol
 from darkrun.native.cores import available_cores
 from darkrun.native.target import Target
+from darkrun.support import home
+from darkrun.support.errors import BackendError
 
 log = logging.getLogger("darkrun")
 

@@ -7,7 +7,7 @@ from functools import cache
 
 from llvmlite import binding
 
-from darkrun.errors import BackendError, listed
+from darkrun.support.errors import BackendError, listed
 
 VARIABLE = "DARKRUN_ISA"
 

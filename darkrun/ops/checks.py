@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from darkrun.arguments import as_array, as_floats, whole_number
-from darkrun.errors import ArgumentError
 from darkrun.graph.shape import Pair, Shape, Window
-from darkrun.limits import MEMORY, TENSOR, allocating
+from darkrun.support.arguments import as_array, as_floats, whole_number
+from darkrun.support.errors import ArgumentError
+from darkrun.support.limits import MEMORY, TENSOR, allocating
 from darkrun.weights.values import Floats
 
 Sides = int | Sequence[int]  # One number for both, or (width, height).

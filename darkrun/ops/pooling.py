@@ -6,13 +6,13 @@ from typing import Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from darkrun.errors import ArgumentError, warn
 from darkrun.graph.shape import Pair, Shape, Window
 from darkrun.native import target
 from darkrun.native.abi import FloatPtr, IntPtr
 from darkrun.native.tape import call
 from darkrun.ops.calls import MAXPOOL, Scatter, Slide
 from darkrun.ops.checks import Sides, as_batch, as_indexes, as_pair, as_shape, positions, zeros
+from darkrun.support.errors import ArgumentError, warn
 from darkrun.weights.values import Floats
 
 Indexes = NDArray[np.int32]

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from darkrun.arguments import as_array, as_floats, whole_number
-from darkrun.errors import ArgumentError, CfgError
 from darkrun.graph.builder import GraphBuilder
 from darkrun.graph.layers.rearranging import Reorg
 from darkrun.graph.shape import Shape, Window
@@ -16,6 +14,8 @@ from darkrun.native.tape import call
 from darkrun.ops.calls import FOLD, UNFOLD, Permute, Slide
 from darkrun.ops.checks import Sides, as_batch, as_pair, as_shape, positions, zeros
 from darkrun.program import primitives
+from darkrun.support.arguments import as_array, as_floats, whole_number
+from darkrun.support.errors import ArgumentError, CfgError
 from darkrun.weights.values import Floats
 
 

@@ -1,1 +1,1 @@
-"""From pictures to answers: reading, fitting, decoding, NMS, tiling, drawing and accuracy."""
+"""From pixels to results: fitting, decoding, NMS, tiling and drawing."""

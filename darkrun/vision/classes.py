@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from darkrun.backends import Backend
 from darkrun.engine import Engine
-from darkrun.errors import ArgumentError, listed, quoted
 from darkrun.graph.graph import Graph
 from darkrun.graph.keys import closest
+from darkrun.support.errors import ArgumentError, listed, quoted
 from darkrun.weights.values import Weights
 
 Classes = Iterable[str | int] | str | int

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from darkrun.arguments import whole_number
 from darkrun.engine import Engine
-from darkrun.errors import ArgumentError
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.normalizing import Softmax
+from darkrun.media.pictures import Pixels, size_of
+from darkrun.support.arguments import whole_number
+from darkrun.support.errors import ArgumentError
 from darkrun.vision import steps
 from darkrun.vision.classes import NamedEngine, names_of
-from darkrun.vision.pictures import Pixels, size_of
 from darkrun.vision.placement import is_classifier, place
 from darkrun.vision.reference import multiply_by_ancestors
 from darkrun.vision.results import Classification

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from darkrun.backends.cpu.memory import allocate, whole_lines
 from darkrun.backends.cpu.plan import COMMON_UNITS
 from darkrun.graph.graph import Graph
+from darkrun.media.pictures import Pixels
 from darkrun.native import library
 from darkrun.native.abi import (
     FIRST_FREE_SLOT,
@@ -25,7 +26,6 @@ from darkrun.native.tape import Tape, call
 from darkrun.native.target import Target, current
 from darkrun.vision.heads import Candidates, layouts
 from darkrun.vision.kernels.calls import WORD_CHANNELS, Decode, Resize, Suppress
-from darkrun.vision.pictures import Pixels
 from darkrun.vision.placement import MARGIN, Placement
 from darkrun.weights.values import Floats
 

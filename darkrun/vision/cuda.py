@@ -14,10 +14,10 @@ from darkrun.backends.cuda.kernels import pictures
 from darkrun.backends.cuda.kernels.pictures import LABELS
 from darkrun.engine import Engine, executable_of
 from darkrun.graph.shape import Shape
+from darkrun.media.pictures import Pixels
 from darkrun.vision import steps
 from darkrun.vision.heads import Candidates, Layout, Strides, layouts
 from darkrun.vision.kernels import calls
-from darkrun.vision.pictures import Pixels
 from darkrun.vision.placement import MARGIN, Placement
 from darkrun.weights.values import Floats
 

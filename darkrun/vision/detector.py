@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.arguments import fraction, switch, whole_number
 from darkrun.engine import Engine
+from darkrun.media.pictures import Pixels, size_of
+from darkrun.support.arguments import fraction, switch, whole_number
 from darkrun.vision import steps, tiling
 from darkrun.vision.classes import Classes, NamedEngine, chosen_classes, names_of
 from darkrun.vision.heads import Candidates, decodable_heads
-from darkrun.vision.pictures import Pixels, size_of
 from darkrun.vision.placement import Placement, place
 from darkrun.vision.results import Detections
 from darkrun.weights.values import Floats

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from darkrun.errors import printable, quoted
+from darkrun.support.errors import printable, quoted
 from darkrun.weights.values import Floats
 
 Colour = tuple[int, int, int]

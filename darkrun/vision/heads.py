@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.errors import ArgumentError, CfgError
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Detection, GaussianYolo, Head, Region, Yolo
 from darkrun.graph.shape import Shape
+from darkrun.support.errors import ArgumentError, CfgError
 from darkrun.vision.kernels import calls
 from darkrun.weights.values import Floats
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from darkrun.formats.tree import Tree
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Detection, GaussianYolo, Head, Region, Yolo
+from darkrun.media.pictures import Pixels
 from darkrun.vision.heads import Candidates, decodable_heads
-from darkrun.vision.pictures import Pixels
 from darkrun.vision.placement import MARGIN, Placement
 from darkrun.weights.values import Floats
 

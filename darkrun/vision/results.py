@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from darkrun.errors import BackendError
-from darkrun.vision.pictures import Picture, as_image
+from darkrun.media.pictures import Picture, as_image
+from darkrun.support.errors import BackendError
 from darkrun.weights.values import Floats
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from darkrun.backends import Backend
 from darkrun.graph.graph import Graph
+from darkrun.media.pictures import Pixels
 from darkrun.native.cores import available_cores
 from darkrun.vision import compiled, reference
 from darkrun.vision.heads import Candidates
-from darkrun.vision.pictures import Pixels
 from darkrun.vision.placement import Placement
 from darkrun.weights.values import Floats
 

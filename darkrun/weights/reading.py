@@ -4,12 +4,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from darkrun.errors import PathLike, WeightsError
 from darkrun.formats.weights import WeightsFile, open_weights
 from darkrun.graph.graph import Graph
 from darkrun.graph.layer import Array
 from darkrun.graph.layers.convolution import Connected, Convolutional
 from darkrun.graph.layers.heads import Detection, Head
+from darkrun.support.errors import PathLike, WeightsError
 from darkrun.weights.values import (
     Floats,
     Weights,

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.arguments import whole_number
-from darkrun.errors import ArgumentError, PathLike, WeightsError
 from darkrun.formats.files import replacing
 from darkrun.formats.weights import Header
 from darkrun.graph.graph import Graph
 from darkrun.graph.layer import Array, Layer
-from darkrun.limits import MEMORY, allocating
+from darkrun.support.arguments import whole_number
+from darkrun.support.errors import ArgumentError, PathLike, WeightsError
+from darkrun.support.limits import MEMORY, allocating
 
 Floats = NDArray[np.float32]
 Arrays = Mapping[str, Floats]

@@ -15,8 +15,8 @@ from PIL import Image
 from darkrun.cli import main
 from darkrun.compat import reports
 from darkrun.formats.names import read_names
-from darkrun.vision import accuracy
-from darkrun.vision.dataset import read_dataset
+from darkrun.scoring import accuracy
+from darkrun.scoring.dataset import read_dataset
 from tests import conformance
 
 FASTEST = (

@@ -5,8 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 import darkrun
-from darkrun import machine
-from darkrun.cli import main
+from darkrun.cli import machine, main
 from darkrun.native.cores import available_cores
 from darkrun.native.target import current
 

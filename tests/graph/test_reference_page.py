@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import darkrun
-from darkrun import limits
 from darkrun.graph.catalog import builtin_names
 from darkrun.graph.keys import ACTIVATIONS
 from darkrun.graph.layers import LAYER_TYPES
+from darkrun.support import limits
 from tests.cfgs import graph, with_warnings
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"

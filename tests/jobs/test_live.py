@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from darkrun.jobs import Job, window
-from darkrun.vision import video
+from darkrun.media import video
 from tests.workplace import MODEL, files_in, json_lines, read_video, run, scene, write_photos
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from darkrun.media.pictures import size_of
 from darkrun.native import target
 from darkrun.vision import compiled, reference
 from darkrun.vision.heads import origin
-from darkrun.vision.pictures import size_of
 from darkrun.vision.placement import Placement
 from tests.conformance import case, cases
 from tests.guards import guarded

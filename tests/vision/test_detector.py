@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import darkrun
-from darkrun.vision.pictures import read_pixels
+from darkrun.media.pictures import read_pixels
 from darkrun.vision.reference import overlap
 from darkrun.vision.results import best_class_only
 from tests.conformance import load_quietly

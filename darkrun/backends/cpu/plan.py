@@ -11,7 +11,6 @@ from darkrun.backends.cpu.memory import Value, whole_lines
 from darkrun.backends.cpu.packing import Packer
 from darkrun.backends.cpu.selection import ARENA, Selection
 from darkrun.backends.cpu.stages.base import Step
-from darkrun.limits import MEMORY
 from darkrun.native import library
 from darkrun.native.abi import UNITS, FloatPtr
 from darkrun.native.calls import Run
@@ -19,6 +18,7 @@ from darkrun.native.tape import Tape
 from darkrun.native.target import Target
 from darkrun.program.lifetimes import Lifetime, place
 from darkrun.program.program import Program, Tensor
+from darkrun.support.limits import MEMORY
 from darkrun.weights.values import Floats
 
 # Compiled together, on several cores, and whether or not this size needs them all: another may.

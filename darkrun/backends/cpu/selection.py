@@ -13,11 +13,11 @@ from darkrun.backends.cpu.stages.base import Stage
 from darkrun.backends.cpu.stages.lean import LeanWinograd
 from darkrun.backends.cpu.stages.winograd import Winograd
 from darkrun.graph.shape import Shape, Window
-from darkrun.limits import MEMORY
 from darkrun.native.abi import FIRST_FREE_SLOT, FloatPtr
 from darkrun.native.target import Target
 from darkrun.program import primitives as ops
 from darkrun.program.program import Program, Tensor
+from darkrun.support.limits import MEMORY
 
 ARENA = FIRST_FREE_SLOT  # The caller's inputs take the slots after it, and then the results.
 

@@ -11,8 +11,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from darkrun.backends import Backend, Executable
-from darkrun.errors import ArgumentError, BackendError
 from darkrun.program.program import Program, Tensor
+from darkrun.support.errors import ArgumentError, BackendError
 
 if TYPE_CHECKING:
     from darkrun.backends.cuda.device import Device

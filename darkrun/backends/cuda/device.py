@@ -16,8 +16,8 @@ from numpy.typing import DTypeLike, NDArray
 from darkrun.backends.cuda.jobs import BLOCK, pieces
 from darkrun.backends.cuda.kernels.common import SIMULATED, Array
 from darkrun.backends.cuda.tiling import WIDE
-from darkrun.errors import BackendError
 from darkrun.program.filters import Filters
+from darkrun.support.errors import BackendError
 
 Kernel = Callable[..., None]
 Launch = Callable[[], None]

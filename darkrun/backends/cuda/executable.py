@@ -12,9 +12,9 @@ from darkrun.backends.cuda.kernels import movement
 from darkrun.backends.cuda.kernels.common import Array
 from darkrun.backends.cuda.launches import Workspace, launches
 from darkrun.backends.cuda.layout import lay_out
-from darkrun.errors import ArgumentError, LimitError, warn
-from darkrun.limits import MEMORY
 from darkrun.program.program import Program, Tensor
+from darkrun.support.errors import ArgumentError, LimitError, warn
+from darkrun.support.limits import MEMORY
 from darkrun.weights.values import Floats
 
 _LARGEST_BATCH = 32  # Enough to fill any GPU. More images go in turns, to bound the memory.

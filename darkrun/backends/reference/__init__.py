@@ -6,9 +6,9 @@ import numpy as np
 
 from darkrun.backends import Backend, Executable
 from darkrun.backends.reference.ops import evaluate
-from darkrun.limits import MEMORY
 from darkrun.program.lifetimes import Lifetime, place
 from darkrun.program.program import Program, Tensor
+from darkrun.support.limits import MEMORY
 from darkrun.weights.values import Floats
 
 

@@ -12,8 +12,8 @@ from darkrun.compat.dnn.net import Net, Scalar, per_channel
 from darkrun.compat.dnn.opencv import opencv_dnn
 from darkrun.compat.dnn.reading import is_darknet, readNet
 from darkrun.compat.unsupported import unsupported
-from darkrun.errors import ArgumentError
 from darkrun.graph.graph import as_size
+from darkrun.support.errors import ArgumentError
 from darkrun.weights.values import Floats
 
 Self = TypeVar("Self", bound="Model")

@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from darkrun.arguments import as_floats
 from darkrun.backends import Backend
 from darkrun.compat.dnn import layers
 from darkrun.compat.dnn.indexes import Indexes, NoIndexes, as_indexes
@@ -18,9 +17,10 @@ from darkrun.compat.dnn.opencv import opencv_dnn
 from darkrun.compat.dnn.rows import region_rows
 from darkrun.compat.unsupported import unsupported
 from darkrun.engine import Engine
-from darkrun.errors import ArgumentError, BackendError, WeightsError, listed, quoted, warn
 from darkrun.graph.graph import Graph
 from darkrun.graph.keys import closest
+from darkrun.support.arguments import as_floats
+from darkrun.support.errors import ArgumentError, BackendError, WeightsError, listed, quoted, warn
 from darkrun.weights.values import Floats, Weights
 
 Scalar = float | Sequence[float]

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.companions import find_weights
 from darkrun.compat.dnn.net import Net
 from darkrun.compat.dnn.opencv import opencv_dnn
-from darkrun.errors import ArgumentError, PathLike
 from darkrun.formats.text import decode_loosely
 from darkrun.graph.graph import parse_cfg, read_cfg
+from darkrun.support.errors import ArgumentError, PathLike
+from darkrun.weights.companions import find_weights
 from darkrun.weights.reading import read_weights
 from darkrun.weights.values import random_weights
 

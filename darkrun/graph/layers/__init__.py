@@ -1,6 +1,5 @@
 """Every section type, by name."""
 
-from darkrun.errors import CfgError, PathLike, quoted
 from darkrun.formats.cfg import Section
 from darkrun.graph.keys import closest
 from darkrun.graph.layer import Layer
@@ -13,6 +12,7 @@ from darkrun.graph.layers import (
     rearranging,
     recurrent,
 )
+from darkrun.support.errors import CfgError, PathLike, quoted
 
 LAYER_TYPES: dict[str, type[Layer]] = {
     found.kind.lower(): found

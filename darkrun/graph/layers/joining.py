@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from darkrun.errors import listed, quoted
 from darkrun.graph.keys import Keys, SizeDoubt, SizeError
 from darkrun.graph.layer import Array, Layer, Place
 from darkrun.graph.shape import Shape
+from darkrun.support.errors import listed, quoted
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from darkrun.errors import quoted
 from darkrun.formats.data import locate
 from darkrun.formats.tree import Tree, read_tree
 from darkrun.graph.keys import Keys
 from darkrun.graph.layer import Array, Layer, Place, normalization_arrays
 from darkrun.graph.shape import Shape
-from darkrun.limits import CHANNELS
+from darkrun.support.errors import quoted
+from darkrun.support.limits import CHANNELS
 
 
 @dataclass(frozen=True, kw_only=True)

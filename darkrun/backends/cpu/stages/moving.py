@@ -8,10 +8,10 @@ import numpy as np
 from darkrun.backends.cpu.kernels.calls import Copy, Gather, Select, Transpose
 from darkrun.backends.cpu.packing import Packer
 from darkrun.backends.cpu.stages.base import Box, Stage
-from darkrun.errors import LimitError
 from darkrun.graph.shape import Window
 from darkrun.native.abi import Call, FloatPtr, IntPtr
 from darkrun.program.primitives import Rearrange, Resample
+from darkrun.support.errors import LimitError
 
 
 def zeros(out: FloatPtr, count: int, lines: int = 1, line: int = 0) -> Iterator[Call]:

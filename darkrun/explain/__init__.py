@@ -1,0 +1,1 @@
+"""Why a network found what it did, as heat maps."""

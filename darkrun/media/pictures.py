@@ -1,0 +1,175 @@
+"""Pictures as people have them, turned into upright 8-bit pixels."""
+
+import io
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from darkrun.formats.files import reading
+from darkrun.formats.sniff import identify
+from darkrun.support.errors import ArgumentError, DarkrunError, ImageError, LimitError, PathLike
+from darkrun.support.limits import PIXELS
+
+Picture = PathLike | Image.Image | NDArray[Any]
+Pixels = NDArray[np.uint8]  # Height × width × channels, with any strides.
+
+# Not all that Pillow knows: it hands EPS, which is a program, to Ghostscript.
+_FORMATS = "JPEG PNG BMP GIF PPM WEBP TIFF JPEG2000 AVIF HEIF TGA".split()
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def read_pixels(picture: Picture, *, channels: int = 3, bgr: bool = False) -> Pixels:
+    """Grey, grey and alpha, RGB or RGBA, by ``channels``. It may be a view of the caller's array.
+
+    Only an array can be ``bgr``: files and Pillow images know their own order.
+    """
+    if isinstance(picture, np.ndarray):
+        return _with_channels(_from_array(picture), channels, bgr)
+    if isinstance(picture, Image.Image):
+        with _damage_reported(source_of(picture)):
+            return _with_channels(_from_image(picture), channels)
+    if not isinstance(picture, str | os.PathLike):
+        cure = "give a path, a Pillow image or a uint8 array of height x width x channels"
+        if picture is None:
+            cure += " (OpenCV gives None for what it cannot read)"
+        raise ArgumentError(f"the picture is of type {type(picture).__name__}", cure)
+    with reading(picture, "the picture", ImageError) as file:
+        return decode_file(file if file.seekable() else io.BytesIO(file.read()), picture, channels)
+
+
+def decode_file(file: BinaryIO, name: PathLike, channels: int = 3) -> Pixels:
+    """As ``read_pixels``, for an open file. Errors call it ``name``."""
+    with _damage_reported(name):
+        image = _open(file, name)
+        if channels < 3:
+            image.draft("L", None)  # Darknet takes a JPEG's own luma.
+        return _with_channels(_from_image(image), channels)
+
+
+def as_image(picture: Picture, *, bgr: bool = False) -> Image.Image:
+    """An upright RGB copy, to draw on."""
+    return Image.fromarray(np.ascontiguousarray(read_pixels(picture, bgr=bgr)))
+
+
+def source_of(picture: Picture) -> str | None:
+    """The path that a picture came from, if it has one."""
+    path = picture if isinstance(picture, str | os.PathLike) else getattr(picture, "filename", None)
+    return os.fsdecode(path) if path else None
+
+
+def size_of(pixels: Pixels) -> tuple[int, int]:
+    return pixels.shape[1], pixels.shape[0]
+
+
+@contextmanager
+def _damage_reported(path: PathLike | None) -> Iterator[None]:
+    try:
+        yield
+    except DarkrunError:
+        raise
+    except Image.DecompressionBombError as error:
+        cure = "save it as JPEG, PNG or TIFF, or raise PIL.Image.MAX_IMAGE_PIXELS"
+        raise LimitError(f"Pillow refuses it ({error})", cure, path) from None
+    except MemoryError:
+        raise ImageError("the picture does not fit in memory", "shrink it", path) from None
+    except Exception as error:  # Pillow's decoders raise a dozen types.
+        cause = f"the picture is damaged or cut short ({error})"
+        raise ImageError(cause, "copy or save it again", path) from None
+
+
+def _open(file: BinaryIO, path: PathLike) -> Image.Image:
+    """As ``Image.open``, but under darkrun's limit, since Pillow's belongs to the host program."""
+    start = file.read(64)
+    for load_plugins in (Image.preinit, Image.init):
+        load_plugins()
+        for factory, accept in filter(None, map(Image.OPEN.get, _FORMATS)):
+            if accept(start) is True if accept else str(path).lower().endswith(".tga"):
+                file.seek(0)
+                image = factory(file, "")
+                PIXELS.check(image.width * image.height, "the picture has", path)
+                if image.format == "TIFF":  # It applies Pillow's limit unless it is given room.
+                    tags = image.getexif()
+                    stored = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+                    image.im = Image.new(image.mode, stored, None).im
+                return image
+    if start[4:10] in (b"ftyphe", b"ftypmi"):
+        cure = "convert it to JPEG, or in Python call pillow_heif.register_heif_opener() first"
+        raise ImageError("it is a HEIC picture, which Pillow cannot read", cure, path)
+    kind = identify(start)
+    cure = "give a JPEG, PNG, WebP, TIFF, BMP or GIF file"
+    if kind:
+        raise ImageError(f"it is {kind.name}, not a picture that darkrun reads", cure, path)
+    raise ImageError("it is not a picture" if start else "the picture is empty", cure, path)
+
+
+def _from_image(image: Image.Image) -> Pixels:
+    PIXELS.check(image.width * image.height, "the picture has", source_of(image))
+    image.load()
+    sixteen_bits = image.mode.startswith("I;16") or image.format in ("PNG", "PPM")
+    # Damaged metadata is no reason to refuse sound pixels.
+    with suppress(KeyError, OSError, SyntaxError, TypeError, ValueError, struct.error):
+        image = image.transpose(_UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
+    if image.mode == "F" or image.mode.startswith("I"):
+        return _from_array(_levels(np.asarray(image), sixteen_bits))
+    if image.mode not in _MODES.values() or "transparency" in image.info:
+        mode = "LA" if image.mode == "La" else "RGBA" if image.has_transparency_data else "RGB"
+        image = image.convert(mode)
+    return _from_array(np.asarray(image))
+
+
+def _levels(values: NDArray[Any], sixteen_bits: bool) -> Pixels:
+    """Deep grey as bytes. Integers and floats of 32 bits state no white, so their range tells."""
+    if values.dtype.kind != "f" and sixteen_bits:
+        return np.asarray(values >> 8, np.uint8)
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    whites = (1, 255, 65535) if values.dtype.kind == "f" else (255, 65535)
+    most = float(values.max(initial=0))
+    white = next((white for white in whites if most <= 1.5 * white), most)  # Filters overshoot.
+    levels: Pixels = np.clip(np.rint(values * np.float32(255 / white)), 0, 255).astype(np.uint8)
+    return levels
+
+
+def _from_array(array: NDArray[Any]) -> Pixels:
+    if array.ndim not in (2, 3) or not array.size:
+        cause = f"the picture has the shape {list(array.shape)}"
+        raise ArgumentError(cause, "give one picture, as height x width x channels")
+    if array.dtype.kind != "u" or array.itemsize > 2:
+        cure = "give uint8 levels from 0 to 255; forward takes tensors of floats"
+        raise ArgumentError(f"the picture holds {array.dtype} values", cure)
+    PIXELS.check(array.shape[0] * array.shape[1], "the picture has")
+    array = np.asarray(array) if array.itemsize == 1 else _levels(array, sixteen_bits=True)
+    return array if array.ndim == 3 else array[..., None]
+
+
+def _with_channels(pixels: Pixels, channels: int, bgr: bool = False) -> Pixels:
+    given = pixels.shape[2]
+    if given not in _MODES or channels not in _MODES:
+        if given == channels:
+            return pixels
+        cause = f"the picture has the shape {list(pixels.shape)}, so {given} channels"
+        raise ArgumentError(cause, f"give an array of height x width x {channels}")
+    colour = pixels[..., :1] if given < 3 else pixels[..., 2::-1] if bgr else pixels[..., :3]
+    if channels < 3 <= given:
+        red, green, blue = (colour[..., i : i + 1].astype(np.uint16) for i in range(3))
+        colour = ((77 * red + 150 * green + 29 * blue) >> 8).astype(np.uint8)
+    elif given < 3 <= channels:
+        colour = np.broadcast_to(colour, (*colour.shape[:2], 3))
+    if channels % 2:
+        return colour
+    alpha = np.full_like(pixels[..., :1], 255) if given % 2 else pixels[..., -1:]
+    return np.concatenate([colour, alpha], axis=2)

@@ -1,0 +1,204 @@
+"""From what a user names (folders, globs, lists, video ...) to single pictures and frames."""
+
+import codecs
+import glob
+import numbers
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Literal
+
+from darkrun.formats.data import read_list
+from darkrun.media import video
+from darkrun.support.arguments import whole_number
+from darkrun.support.errors import ArgumentError, DarkrunError, DataError, ImageError, PathLike
+
+# HEIC is listed though Pillow cannot read it, so that a phone's pictures are not lost in silence.
+PICTURE_SUFFIXES = frozenset(
+    ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm "
+    ".tif .tiff .webp".split()
+)
+LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
+STDIN = "-"
+
+_WILDCARD = re.compile(r"[*?[]")
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """A picture, a frame, a video not yet opened, or the reason why a source gives none."""
+
+    source: str | None  # None for a picture in memory.
+    picture: Any = None  # A path or an address, an RGB frame, or the caller's own picture.
+    kind: Literal["picture", "video", "live"] = "picture"
+    frame: int | None = None
+    every: int = 1  # One frame in this many is taken.
+    rate: float = 0.0  # Of the frames that are taken, each second.
+    folder: str | None = None  # The folder that the user named, if it was found in one.
+    error: DarkrunError | None = None
+
+    @property
+    def given(self) -> bool:
+        """Whether ``picture`` is the caller's own array or image."""
+        return self.source is None
+
+
+def suffix(path: PathLike) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def expand(
+    sources: Any,
+    every: int = 1,
+    encoding: str | None = None,
+    *,
+    reconnect: float = video.RECONNECT,
+    avoid: Collection[str] = (),
+) -> Iterator[Item]:
+    """Every picture and every ``every``th frame of one source or many, lazily and in order."""
+    whole_number(every, "every", least=1)
+    for item in find(sources, encoding, avoid):
+        if item.kind == "picture":
+            yield item
+            continue
+        try:
+            for number, pixels, rate, live in video.read_frames(item.picture, every, reconnect):
+                kind: Literal["live", "video"] = "live" if live else "video"
+                yield Item(item.source, pixels, kind, number, every, rate / every)
+        except DarkrunError as error:
+            yield Item(item.source, error=error)
+
+
+def as_sources(sources: Any) -> Iterable[Any]:
+    """One source as a list of one. A batch of pictures in one array counts as many."""
+    single = isinstance(sources, str | bytes) or getattr(sources, "ndim", 4) < 4
+    return [sources] if single or not isinstance(sources, Iterable) else sources
+
+
+def find(sources: Any, encoding: str | None = None, avoid: Collection[str] = ()) -> Iterator[Item]:
+    """As ``expand``, but opens no video. The folders ``avoid``, by real path, are not entered."""
+    for source in as_sources(sources):
+        if isinstance(source, numbers.Integral) and not isinstance(source, bool):
+            source = str(source)
+        if not isinstance(source, str | os.PathLike):
+            yield Item(None, source)
+            continue
+        name = os.fsdecode(source)
+        try:
+            yield from _named(name, encoding, avoid)
+        except DarkrunError as error:
+            yield Item(video.without_password(name), error=error)
+
+
+def _named(name: str, encoding: str | None, avoid: Collection[str]) -> Iterator[Item]:
+    if name == STDIN:
+        for line in _standard_input(encoding):
+            yield from _at_path(line, avoid)
+    elif video.is_stream(name) and suffix(name) in PICTURE_SUFFIXES:
+        cause, cure = "darkrun downloads no pictures", "save it, and give the file"
+        raise ImageError(cause, cure, video.without_password(name))
+    elif video.is_stream(name) or video.is_camera(name):
+        yield Item(video.without_password(name), name, "live")
+    elif not os.path.lexists(path := os.path.expanduser(name)) and _WILDCARD.search(path):
+        yield from _matches(path, avoid)
+    elif suffix(path) in LIST_SUFFIXES and not os.path.isdir(path):
+        lines = read_list(path, encoding)
+        if not any(map(os.path.exists, lines)):
+            cure = "a list has the path of one picture on each line"
+            raise DataError("none of its lines names a file that exists", cure, name)
+        for line in lines:
+            yield from _at_path(line, avoid)
+    else:
+        yield from _at_path(path, avoid)
+
+
+def _at_path(path: str, avoid: Collection[str]) -> Iterator[Item]:
+    """A line of a list is never a camera or an address: a file should not be able to open one."""
+    if os.path.isdir(path):
+        cure = "name videos one by one, or with a glob such as 'clips/*.mp4'"
+        empty = ImageError("the folder holds no pictures", cure, path)
+        yield from _or_else(_walk(path, path, avoid), Item(path, error=empty))
+    elif not os.path.exists(path):
+        yield Item(path, error=ImageError("the file does not exist", "check the path", path))
+    else:
+        yield _file(path)
+
+
+def _file(path: str, folder: str | None = None) -> Item:
+    return Item(path, path, "video" if suffix(path) in video.SUFFIXES else "picture", folder=folder)
+
+
+def _or_else(items: Iterator[Item], otherwise: Item) -> Iterator[Item]:
+    yield next(items, otherwise)
+    yield from items
+
+
+def _walk(path: str, top: str, avoid: Collection[str]) -> Iterator[Item]:
+    try:
+        names = sorted(name for name in os.listdir(path) if not name.startswith("."))
+    except OSError as failure:
+        cause = f"the folder cannot be read ({failure.strerror})"
+        yield Item(path, error=ImageError(cause, "check its permissions", path))
+        return
+    avoid = {*avoid, os.path.realpath(path)}  # A link may lead back to a folder above.
+    for name in names:
+        child = os.path.join(path, name)
+        if os.path.isdir(child):
+            if os.path.realpath(child) not in avoid:
+                yield from _walk(child, top, avoid)
+        elif suffix(name) in PICTURE_SUFFIXES:
+            yield Item(child, child, folder=top)
+
+
+def _matches(pattern: str, avoid: Collection[str]) -> Iterator[Item]:
+    # A folder that exists is meant as it is written, even "trip [2024]".
+    starts = (pattern[: slash.end()] for slash in re.finditer(r"[/\\]", pattern))
+    start = max(filter(os.path.isdir, starts), key=len, default="")
+    top, escaped = start or os.curdir, glob.escape(start) + pattern.removeprefix(start)
+    inside = os.path.join(os.path.realpath(top), "")
+    avoided = tuple(os.path.join(folder, "") for folder in avoid if folder.startswith(inside))
+
+    def wanted() -> Iterator[Item]:
+        for path in sorted(glob.iglob(escaped, recursive=True), key=lambda p: p.split(os.sep)):
+            if avoided and os.path.join(os.path.realpath(path), "").startswith(avoided):
+                continue
+            if os.path.isdir(path):
+                if "**" not in pattern:  # Else the pattern has matched what lies inside, too.
+                    yield from _walk(path, top, avoid)
+            elif suffix(path) in PICTURE_SUFFIXES or suffix(path) in video.SUFFIXES:
+                yield _file(path, top)
+
+    nothing = ImageError("no picture or video has such a name", "check the path", pattern)
+    return _or_else(wanted(), Item(pattern, error=nothing))
+
+
+def _standard_input(encoding: str | None) -> Iterator[str]:
+    """Each line as soon as it arrives."""
+    if sys.stdin is None:
+        return
+    # A thread that still waits inside the buffered reader would abort Python as it exits.
+    stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+    chunks = iter(lambda: stream.read(1 << 16), b"")
+    first, rest = next(chunks, b""), ""
+    # Windows PowerShell saves lists as UTF-16, whose zero bytes would cut paths into letters.
+    usual = "utf-16" if first.startswith(_UTF16_MARKS) else "utf-8-sig"
+    try:
+        for text in codecs.iterdecode(chain([first], chunks), encoding or usual, "surrogateescape"):
+            if re.search("[\x01-\x08]", text):
+                raise UnicodeError
+            *lines, rest = re.split(r"[\r\n\0]", rest + text)
+            yield from filter(None, map(_unquoted, lines))
+    except UnicodeError:
+        cure = "give it one path on each line, not the picture itself"
+        raise DataError("standard input is not text", cure, STDIN) from None
+    except LookupError:
+        raise ArgumentError(f"unknown encoding {encoding}", "try utf-8 or gbk", STDIN) from None
+    yield from filter(None, [_unquoted(rest)])
+
+
+def _unquoted(line: str) -> str:
+    return line if os.path.exists(line) else line.strip().strip("\"'")

@@ -1,0 +1,39 @@
+"""Writing a picture, whole or not at all."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from PIL import Image
+
+from darkrun.formats.files import as_path, replacing
+from darkrun.support.errors import OutputError, PathLike
+
+_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PDF", "PNG", "PPM", "TGA", "TIFF", "WEBP")
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike], what: str) -> None:
+    """Refuse, before long work, a name that cannot be written or is one of ``inputs``."""
+    _format_for(path)
+    target = as_path(path, "the output")
+    for picture in inputs if os.path.exists(target) else ():
+        with suppress(OSError):  # Reading it will say what is wrong.
+            if target.samefile(as_path(picture, "the picture")):
+                raise OutputError(f"it is {what}", "give another name", path)
+
+
+def _format_for(path: PathLike) -> str:
+    found = Image.registered_extensions().get(os.path.splitext(path)[1].lower())
+    if found not in _FORMATS:
+        cure = "end its name in .png, .jpg, .webp, .tif or .bmp"
+        raise OutputError("its suffix names no format of pictures", cure, path)
+    return found
+
+
+def save_image(image: Image.Image, path: PathLike) -> None:
+    kind = _format_for(path)
+    with replacing(path) as draft:
+        try:
+            image.save(draft, kind, **({"quality": 90} if kind in ("JPEG", "WEBP") else {}))
+        except ValueError as error:  # Too large for the format, as a rule.
+            raise OutputError(f"cannot be written ({error})", "try .png", path) from None

@@ -1,0 +1,1 @@
+"""What every part leans on: errors, limits, argument checks and the cache folder."""

@@ -1,0 +1,82 @@
+"""Errors and warnings. Each reads ``file:line: cause; cure``, on one line."""
+
+import os
+import warnings
+from collections.abc import Iterable
+
+PathLike = str | os.PathLike[str]
+
+
+def printable(text: str) -> str:
+    """``text`` with control characters spelled out, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def quoted(text: str, longest: int = 60) -> str:
+    """A piece of the user's input, short enough for a message."""
+    return text if len(text) <= longest else text[: longest - 3] + "..."
+
+
+def listed(items: Iterable[object], last: str = "and") -> str:
+    """``1, 2 and 3``."""
+    *head, tail = map(str, items)
+    return f"{', '.join(head)} {last} {tail}" if head else tail
+
+
+class _Message(Exception):
+    def __init__(
+        self, cause: str, cure: str = "", path: PathLike | None = None, line: int | None = None
+    ) -> None:
+        super().__init__(cause, cure, path, line)
+        self.cause, self.cure, self.path, self.line = cause, cure, path, line
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.path, self.line) if part)
+        text = f"{self.cause}; {self.cure}" if self.cure else self.cause
+        return printable(f"{place}: {text}" if place else text)
+
+
+class DarkrunError(_Message):
+    """Anything that a user can cause. ``cause``, ``cure``, ``path`` and ``line`` are its parts."""
+
+
+class CfgError(DarkrunError):
+    """A cfg, or a call of the builder, that describes no network."""
+
+
+class WeightsError(DarkrunError):
+    """Weights that are missing, damaged or made for another network."""
+
+
+class ImageError(DarkrunError):
+    """A picture or video that cannot be read."""
+
+
+class DataError(DarkrunError):
+    """A names, ``.data``, list or label file that cannot be read."""
+
+
+class OutputError(DarkrunError):
+    """A result that cannot be written where it was asked for."""
+
+
+class ArgumentError(DarkrunError, ValueError):
+    """An argument of the wrong kind, shape or range."""
+
+
+class BackendError(DarkrunError):
+    """A backend or an optional package that is not available on this machine."""
+
+
+class LimitError(DarkrunError):
+    """Input past one of the limits in ``darkrun.support.limits``."""
+
+
+class DarkrunWarning(_Message, UserWarning):
+    """A doubt: darkrun goes on, but the input may not mean what its author thought."""
+
+
+def warn(cause: str, cure: str = "", path: PathLike | None = None, line: int | None = None) -> None:
+    warnings.warn(DarkrunWarning(cause, cure, path, line), stacklevel=3)

@@ -1,0 +1,122 @@
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from darkrun.media.sources import expand, find
+from tests.workplace import scene, write_scenes, write_video
+
+PICTURES = ["p/a.JPG", "p/b/1.png", "p/b/c/2.webp", "p/b.jpg", "p/c [1].jpg"]
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_scenes(*reversed(PICTURES), "p/._a.jpg", "p/.thumbnails/a.jpg")
+    Path("p/a.txt").write_text("0 0.5 0.5 0.1 0.1\n")
+    Path("p/Thumbs.db").write_bytes(b"\0")
+
+
+def names(sources, **options):
+    items = list(find(sources, **options))
+    assert [item.error for item in items] == [None] * len(items)
+    return [Path(item.source).as_posix() for item in items]
+
+
+def give_standard_input(monkeypatch, data):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+
+
+@pytest.mark.parametrize("source", ["p", "p/", Path("p"), "p/**", "p/**/*", "p/*"])
+def test_a_folder_gives_each_picture_once_in_sorted_order(source):
+    assert names(source) == PICTURES
+
+
+def test_links_are_followed_but_not_round_a_loop():
+    write_scenes("elsewhere/x.jpg")
+    os.symlink("../elsewhere", "p/linked")
+    os.symlink("..", "p/b/up")
+    assert names("p") == [*PICTURES, "p/linked/x.jpg"]
+
+
+def test_a_file_with_brackets_in_its_name_is_no_glob():
+    assert names(["p/c [1].jpg", "p/[ab].*"]) == ["p/c [1].jpg", "p/a.JPG", "p/b.jpg"]
+
+
+def test_a_glob_may_begin_with_a_folder_that_has_brackets_in_its_name():
+    write_scenes("trip [2024]/day/x.jpg", "trip 2/day/y.jpg")
+    assert names("trip [2024]/*/*.jpg") == ["trip [2024]/day/x.jpg"]
+    assert names("trip [12]/*/*.jpg") == ["trip 2/day/y.jpg"]
+
+
+@pytest.mark.parametrize("source", ["p", "p/**"])
+def test_an_avoided_folder_is_not_entered(source):
+    avoid = {os.path.realpath("p/b"), os.path.realpath(".")}
+    assert names(source, avoid=avoid) == ["p/a.JPG", "p/b.jpg", "p/c [1].jpg"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_list_keeps_its_own_order(encoding):
+    Path("p/some.txt").write_bytes("p/b.jpg\r\n\r\nb/1.png\r\n".encode(encoding))
+    assert names("p/some.txt") == ["p/b.jpg", "p/b/1.png"]
+
+
+def test_a_list_opens_no_camera_or_address():
+    Path("some.txt").write_text("p/b.jpg\n0\nrtsp://127.0.0.1/x\n")
+    assert [bool(item.error) for item in find("some.txt")] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"p/b.jpg\np/c [1].jpg",
+        b'\xef\xbb\xbfp/b.jpg \r\n\r\n"p/c [1].jpg"\r\n',
+        b"p/b.jpg\0p/c [1].jpg\0",
+        "\ufeffp/b.jpg\r\np/c [1].jpg\r\n".encode("utf-16-le"),
+        "\ufeffp/b.jpg\r\np/c [1].jpg\r\n".encode("utf-16-be"),
+    ],
+)
+def test_standard_input_gives_paths(data, monkeypatch):
+    give_standard_input(monkeypatch, data)
+    assert names("-") == ["p/b.jpg", "p/c [1].jpg"]
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("absent.jpg", "does not exist"),
+        ("absent.txt", "does not exist"),
+        ("empty", "holds no pictures"),
+        ("p/*.gif", "no picture or video has such a name"),
+        ("p/a.txt", "none of its lines names a file"),
+        ("text.mp4", "no video"),
+        ("-", "not text"),
+        ("http://127.0.0.1/a.jpg", "downloads no pictures"),
+    ],
+)
+def test_a_bad_source_is_one_error_and_the_rest_go_on(source, cause, monkeypatch):
+    Path("empty").mkdir()
+    Path("text.mp4").write_text("text")
+    give_standard_input(monkeypatch, Path("p/b.jpg").read_bytes())
+    bad, good = expand([source, "p/b.jpg"])
+    assert (bad.source, bad.error.path, good.error) == (source, source, None)
+    assert cause in bad.error.cause
+
+
+def test_a_video_gives_every_nth_frame_under_its_own_number():
+    write_video("clip.mp4", [scene(n) for n in range(8)], rate=12)
+    items = list(expand(["clip.mp4", "p/b.jpg"], every=3))
+    assert [(item.frame, item.rate) for item in items] == [(0, 4), (3, 4), (6, 4), (None, 0)]
+    assert np.abs(items[1].picture - np.asarray(scene(3), float)).mean() < 4
+
+
+def test_a_number_is_a_camera_unless_a_folder_has_that_name():
+    write_scenes("7/x.jpg")
+    assert [item.kind for item in find([0, "1", "7"])] == ["live", "live", "picture"]
+
+
+def test_an_array_is_one_picture_and_a_batch_is_several():
+    assert [item.given for item in find(np.zeros((4, 4, 3), np.uint8))] == [True]
+    assert len(list(find(np.zeros((2, 4, 4, 3), np.uint8)))) == 2
