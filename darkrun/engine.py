@@ -51,7 +51,7 @@ class Engine:
         self._forget_plans()
 
     def _forget_plans(self) -> None:
-        self._plans: OrderedDict[_Request, Executable] = OrderedDict()
+        self._plans: OrderedDict[tuple[_Request, Backend], Executable] = OrderedDict()
         self._state_lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -61,6 +61,11 @@ class Engine:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._forget_plans()
+
+    @property
+    def precision(self) -> str:
+        """The coarsest arithmetic that ``forward`` may use."""
+        return self.backend.precision
 
     def resize(self: Self, width: int | None = None, height: int | None = None) -> Self:
         """A new network on the same weights, for another input size."""
@@ -168,12 +173,12 @@ class Engine:
         return outputs
 
     def _plan(self, request: _Request) -> Executable:
-        plan = self._plans.get(request)
+        # Small gradients would vanish in a coarser arithmetic.
+        backend = replace(self.backend, precision="float32") if request.backward else self.backend
+        plan = self._plans.get((request, backend))
         if plan is None:
-            # Small gradients would vanish in half precision.
-            backend = replace(self.backend, half=False) if request.backward else self.backend
             try:
-                plan = self._plans[request] = backend.compile(*self._program_for(request))
+                plan = self._plans[request, backend] = backend.compile(*self._program_for(request))
             except LimitError as error:  # Backends know no files.
                 raise LimitError(error.cause, error.cure, self.graph.path) from None
             if len(self._plans) > _KEPT_PLANS:
@@ -197,6 +202,15 @@ class Engine:
             which = listed(invented) if len(invented) < 6 else f"{invented[0]} to {invented[-1]}"
             cause = f"it has no weights for layer {which}, so random ones make this result"
             warn(cause, "use only the layers before", self.weights.path)
+
+
+def in_float32(engine: Self) -> Self:
+    """The same network at full precision. Its plans stay with ``engine``, for the next time."""
+    if engine.precision == "float32":
+        return engine
+    exact = copy.copy(engine)
+    exact.backend, exact._plans = replace(engine.backend, precision="float32"), engine._plans
+    return exact
 
 
 def executable_of(engine: Engine) -> Executable:

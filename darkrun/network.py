@@ -6,7 +6,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from darkrun.backends import Backend
+from darkrun.backends import Backend, default_precision
+from darkrun.engine import in_float32
 from darkrun.explain import explaining
 from darkrun.graph.graph import Graph, Size, as_size, read_cfg
 from darkrun.media.pictures import Picture, read_pixels, source_of
@@ -133,7 +134,7 @@ class Network(NamedEngine):
         """
         pixels = read_pixels(picture, channels=classifier.read_channels(self.graph), bgr=bgr)
         return explaining.explain(
-            self,
+            in_float32(self),
             pixels,
             method=method,
             class_=class_,
@@ -189,6 +190,7 @@ def load(
     size: Size | None = None,
     backend: str = "cpu",
     threads: int | None = None,
+    precision: str | None = None,
     half: bool = False,
     allow_partial: bool = False,
     encoding: str | None = None,
@@ -201,11 +203,17 @@ def load(
         size: The input's side, or its (width, height), in place of the cfg's.
         backend: "cpu", "reference" or "cuda".
         threads: How many the cpu backend uses. By default, as many as this process may.
-        half: Compute in half precision, on "cuda".
+        precision: The coarsest arithmetic allowed: "float32", "int16", "int8", or "float16" on
+            "cuda". By default, DARKRUN_PRECISION or else "float32".
+        half: The same as ``precision="float16"``.
         allow_partial: Accept weights that are too short or too long.
         encoding: That of the names file, if it is not UTF-8, UTF-16 or Windows-1252.
     """
-    runner = Backend(backend, threads, half)
+    if precision is None:
+        precision = "float16" if half else default_precision(backend)
+    elif half and precision != "float16":
+        raise ArgumentError(f"half means float16, but the precision is {precision!r}", "give one")
+    runner = Backend(backend, threads, precision)
     if isinstance(cfg, Graph):
         graph = cfg if size is None else cfg.resize(*as_size(size))
     else:

@@ -16,6 +16,7 @@ from darkrun.graph.graph import Size, read_cfg
 @options.size
 @options.backend
 @options.threads
+@options.precision
 @options.half
 @options.allow_partial
 @click.option("--layers", is_flag=True, help="Give each layer's time and algorithm too.")

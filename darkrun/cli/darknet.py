@@ -71,6 +71,7 @@ _COCO_DATA = "cfg/coco.data"  # Where ``detect`` looks for its names.
 @options.size
 @options.backend
 @options.threads
+@options.precision
 @options.half
 @options.allow_partial
 @options.encoding

@@ -92,11 +92,18 @@ def command(
             on_progress=advance,
         )
     if isinstance(result, darkrun.ClassifierAccuracy):
-        click.echo(json.dumps(_top_json(result)) if as_json else "\n".join(_top_lines(result)))
+        _show(_top_json(result), _top_lines(result), network.precision, as_json)
         return
-    click.echo(json.dumps(_map_json(result)) if as_json else "\n".join(_map_lines(result)))
+    _show(_map_json(result), _map_lines(result), network.precision, as_json)
     if plot is not None:
         save_image(result.plot(), plot)
+
+
+def _show(figures: dict[str, Any], lines: Iterator[str], precision: str, as_json: bool) -> None:
+    if as_json:  # "precision" is one of the figures.
+        click.echo(json.dumps(figures | {"arithmetic": precision}))
+    else:
+        click.echo("\n".join([*lines, f"scored at --precision {precision}"]))
 
 
 def _top_json(result: "ClassifierAccuracy") -> dict[str, Any]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Flags = dict[str, Any]
 
-_LOADING = ("names", "backend", "threads", "half", "allow_partial")
+_LOADING = ("names", "backend", "threads", "precision", "half", "allow_partial")
 _NEEDS = {"resume": "save", "coco_ids": "save", "layer": "tensors"}
 
 

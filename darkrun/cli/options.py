@@ -75,7 +75,12 @@ backend = click.option(
 threads = click.option(
     "--threads", type=COUNT, metavar="N", help="Threads to compute on.  [default: every core]"
 )
-half = click.option("--half", is_flag=True, help="Compute in half precision, on the cuda backend.")
+precision = click.option(
+    "--precision",
+    type=click.Choice(["float32", "int16", "int8", "float16"]),
+    help="The coarsest arithmetic allowed.  [default: DARKRUN_PRECISION, or float32]",
+)
+half = click.option("--half", is_flag=True, help="The same as --precision float16, for cuda.")
 allow_partial = click.option(
     "--allow-partial", is_flag=True, help="Accept weights that are too short or too long."
 )
@@ -119,6 +124,16 @@ top = click.option(
 
 def loading(command: Command) -> Command:
     """Every keyword of ``darkrun.load``."""
-    for option in (encoding, allow_partial, half, threads, backend, size, names, weights):
+    for option in (
+        encoding,
+        allow_partial,
+        half,
+        precision,
+        threads,
+        backend,
+        size,
+        names,
+        weights,
+    ):
         command = option(command)
     return command

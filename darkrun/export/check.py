@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 
+from darkrun.engine import in_float32
 from darkrun.export.writer import INPUT
 from darkrun.graph.shape import Shape
 from darkrun.network import Network
@@ -16,7 +17,7 @@ _PATCH = 13, 17
 
 def difference(network: Network, model: bytes, decode: bool, path: PathLike) -> float:
     """The largest difference in any output, as a fraction of that output's largest value."""
-    x = _test_picture(network.graph.input_shape)
+    network, x = in_float32(network), _test_picture(network.graph.input_shape)
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     theirs = session.run(None, {INPUT: x})
     if decode:

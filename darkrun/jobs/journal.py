@@ -80,7 +80,7 @@ class Journal:
         if header["darkrun_journal"] != VERSION:
             cause = f"it is a journal of version {header['darkrun_journal']}, not {VERSION}"
             raise OutputError(cause, f"upgrade darkrun, or {cure}", self.path)
-        then = header.get("settings", {})
+        then = {"precision": "float32"} | header.get("settings", {})  # Older journals name none.
         if changed := [key for key, value in self._settings.items() if then.get(key) != value]:
             were = listed(f"{key} ({json.dumps(then.get(key))})" for key in changed)
             cause = f"its job began with another {were}"

@@ -25,6 +25,7 @@ def settings_of(worker: Worker) -> dict[str, Any]:
         "cfg": digest(network.graph.to_cfg()),
         "names": digest(network.names),
         "size": f"{width}x{height}",
+        "precision": network.precision,
         "top": worker.top,
         **{name: np.asarray(value).tolist() for name, value in worker.options.items()},
     }

@@ -39,7 +39,7 @@ def find_candidates(
         ends.send(pixels, placement, threshold)
         batch.compute()
         outputs = ends.outputs(ends.fetch())
-        if engine.backend.half and not ends.finite():
+        if engine.precision == "float16" and not ends.finite():
             warn_of_overflow()
         return steps.decode(engine.graph, outputs, threshold, engine.backend)
 

@@ -45,7 +45,7 @@ def test_the_table_and_the_plot():
     lines = run("set", "--plot", "out/curves.png").stdout.splitlines()
     assert lines[1].split() == ["0", "1.0000", "10", "10", "0", "disc"]
     assert "mAP 1.0000 at IoU 0.5, on 2 pictures with 24 objects" in lines
-    assert lines[-1].startswith("best F1 1.000 at threshold 0.26")
+    assert lines[-2].startswith("best F1 1.000 at threshold 0.26")
     with Image.open("out/curves.png") as image:
         assert len(image.getcolors(1 << 24)) > 3
 
@@ -99,6 +99,7 @@ def test_a_classifier_gets_its_top_k():
     for name in ("red", "more_red", "green", "blue"):
         Image.new("RGB", (5, 5), (200, 100, 0)).save(f"colours/{name}.png")
     result = json.loads(run("colours", "--json", model="colours.cfg").stdout)
-    assert result == {"top1": 0.5, "top2": 0.75, "top3": 1, "pictures": 4}
-    assert run("colours", "--top", "1", model="colours.cfg").stdout == "4 pictures\ntop-1  0.5000\n"
+    assert result == {"top1": 0.5, "top2": 0.75, "top3": 1, "pictures": 4, "arithmetic": "float32"}
+    printed = run("colours", "--top", "1", model="colours.cfg").stdout
+    assert printed == "4 pictures\ntop-1  0.5000\nscored at --precision float32\n"
     assert run("colours", "--plot", "a.png", model="colours.cfg").exit_code == 2

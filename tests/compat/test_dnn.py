@@ -277,7 +277,7 @@ def test_cuda_targets_choose_the_backend_and_its_precision(monkeypatch):
         ("CPU", "cpu", False),
     ):
         net.setPreferableTarget(getattr(dnn, f"DNN_TARGET_{target}"))
-        assert (net._backend.name, net._backend.half) == (name, half)
+        assert (net._backend.name, net._backend.precision == "float16") == (name, half)
 
 
 @pytest.mark.parametrize(

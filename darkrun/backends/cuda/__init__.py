@@ -28,7 +28,7 @@ def build(program: Program, results: Sequence[Tensor], backend: Backend) -> Exec
     device = require_device()
     from darkrun.backends.cuda.executable import CudaExecutable
 
-    return CudaExecutable(device, program, results, backend.half)
+    return CudaExecutable(device, program, results, half=backend.precision == "float16")
 
 
 def require_device() -> "Device":

@@ -134,4 +134,4 @@ class CudaExecutable:
 
 
 def warn_of_overflow() -> None:
-    warn("values passed 65,504, the most that half precision holds", "leave out --half")
+    warn("values passed 65,504, the most that half precision holds", "use --precision float32")

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from darkrun.backends import Backend
+from darkrun.backends import Backend, default_precision
 from darkrun.compat.dnn import layers
 from darkrun.compat.dnn.indexes import Indexes, NoIndexes, as_indexes
 from darkrun.compat.dnn.layers import Layer
@@ -39,7 +39,7 @@ class Net:
         self._ticks = 0
         self._backend_is_cuda, self._target = False, "CPU"
         self._may_have_gpu = True
-        self._use(Backend())
+        self._use(_backend("cpu"))
 
     def __getattr__(self, name: str) -> Any:
         raise unsupported("dnn.Net", name)
@@ -137,10 +137,10 @@ class Net:
     def _follow_preferences(self) -> None:
         cuda = self._may_have_gpu and (self._backend_is_cuda or self._target.startswith("CUDA"))
         try:
-            wanted = Backend("cuda", half=self._target == "CUDA_FP16") if cuda else Backend()
+            wanted = _backend("cuda", self._target == "CUDA_FP16") if cuda else _backend("cpu")
         except BackendError as error:  # OpenCV goes on without a GPU too.
             warn(f"{error.cause}, so darkrun runs on the CPU", error.cure)
-            wanted, self._may_have_gpu = Backend(), False
+            wanted, self._may_have_gpu = _backend("cpu"), False
         if wanted != self._backend:
             self._use(wanted)
 
@@ -191,6 +191,10 @@ class Net:
             return tensor.reshape(batch, *layers.blob_shape(graph, layer.section))
 
         return tuple(map(output, wanted))
+
+
+def _backend(name: str, half: bool = False) -> Backend:
+    return Backend(name, precision="float16" if half else default_precision(name))
 
 
 def per_channel(values: Scalar, channels: int, what: str, repeat: bool = False) -> Floats:
