@@ -207,7 +207,7 @@ def load(
             "cuda". By default, DARKRUN_PRECISION or else "float32".
         half: The same as ``precision="float16"``.
         allow_partial: Accept weights that are too short or too long.
-        encoding: That of the names file, if it is not UTF-8, UTF-16 or Windows-1252.
+        encoding: That of the names file, in place of the one that is detected.
     """
     if precision is None:
         precision = "float16" if half else default_precision(backend)

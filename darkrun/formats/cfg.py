@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from darkrun.formats.text import decode_loosely, read_bytes, split_lines
+from darkrun.formats.text import decode_text, read_bytes, split_lines
 from darkrun.support.errors import CfgError, PathLike, quoted
 from darkrun.support.limits import CFG_BYTES, LAYERS
 
@@ -52,7 +52,8 @@ class Section:
 
 
 def read_sections(path: PathLike) -> list[Section]:
-    return parse_sections(decode_loosely(read_bytes(path, "the cfg", CfgError, CFG_BYTES)), path)
+    data = read_bytes(path, "the cfg", CfgError, CFG_BYTES)
+    return parse_sections(decode_text(data, errors="replace"), path)  # Only its ASCII matters.
 
 
 def parse_sections(text: str, path: PathLike | None = None) -> list[Section]:

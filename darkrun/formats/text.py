@@ -3,19 +3,11 @@
 import codecs
 import os
 import re
-from typing import TYPE_CHECKING
 
 from darkrun.formats.files import reading
 from darkrun.formats.sniff import identify
 from darkrun.support.errors import ArgumentError, DarkrunError, DataError, PathLike, quoted
 from darkrun.support.limits import TEXT_BYTES, Limit
-
-if TYPE_CHECKING:
-    from charset_normalizer import CharsetMatch
-
-# Left to itself the detector reads short German names as Chinese.
-_USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_MOST_CHAOS = 0.2  # The detector's own bar for text that looks like a language.
 
 
 def read_bytes(path: PathLike, what: str, error: type[DarkrunError], limit: Limit) -> bytes:
@@ -33,50 +25,42 @@ def read_bytes(path: PathLike, what: str, error: type[DarkrunError], limit: Limi
     return bytes(data)
 
 
-def decode_loosely(data: bytes) -> str:
-    """For files whose meaning lies in ASCII, where any guess at the rest will do."""
-    return str(_guess(data.removeprefix(codecs.BOM_UTF8), [*_USUAL_ENCODINGS, "latin_1"]) or "")
+def decode_text(data: bytes, encoding: str | None = None, errors: str = "strict") -> str:
+    """The text in ``data``, whose encoding is detected unless it is given."""
+    import chardet
 
-
-def read_lines(path: PathLike, what: str, encoding: str | None = None) -> list[str]:
-    """The file's lines, stripped, without the blank ones at its end."""
-    text = _decode(read_bytes(path, what, DataError, TEXT_BYTES), encoding)
-    if text is None or "\0" in text:
-        raise DataError(
-            f"{what} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}",
-            "name its encoding with --encoding (encoding= in Python), or save it as UTF-8",
-            path,
+    unmarked = data.removeprefix(codecs.BOM_UTF8)
+    if encoding is None or unmarked != data:  # A mark is surer than one name for a whole dataset.
+        text = unmarked.rstrip(b"\x1a")  # DOS's end mark would make a short file look binary.
+        found = chardet.detect(
+            text, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1
         )
-    lines = [line.strip() for line in split_lines(text)]
-    while lines and not lines[-1]:
-        lines.pop()
-    return lines
-
-
-def _decode(data: bytes, encoding: str | None) -> str | None:
-    if encoding is None:
-        match = _guess(data, _USUAL_ENCODINGS)
-        return str(match) if match and (_is_unicode(match) or match.chaos < _MOST_CHAOS) else None
+        encoding = found["encoding"] or "utf-8"
     try:
-        # One encoding is given for all of a dataset's files, and a mark is surer.
-        return data.decode("utf-8" if data.startswith(codecs.BOM_UTF8) else encoding)
+        return unmarked.decode(encoding, errors)
     except UnicodeError:
-        return None
+        raise
     except (LookupError, TypeError, ValueError):
         cause = f"unknown encoding {quoted(str(encoding))}"
         raise ArgumentError(cause, "try utf-8, cp1251 or gbk") from None
 
 
-def _guess(data: bytes, encodings: list[str]) -> "CharsetMatch | None":
-    """Valid Unicode wins however odd it looks, as a list of symbols does."""
-    from charset_normalizer import from_bytes
-
-    matches = from_bytes(data, cp_isolation=encodings, threshold=float("inf"))
-    return max(matches, key=_is_unicode, default=None)
-
-
-def _is_unicode(match: "CharsetMatch") -> bool:
-    return match.encoding.startswith("utf")
+def read_lines(path: PathLike, what: str, encoding: str | None = None) -> list[str]:
+    """The file's lines, stripped, without the blank ones at its end."""
+    try:
+        text = decode_text(read_bytes(path, what, DataError, TEXT_BYTES), encoding)
+        if "\0" in text:
+            raise UnicodeError
+    except UnicodeError:
+        raise DataError(
+            f"{what} is not text in {encoding or 'any usual encoding'}",
+            "name its encoding with --encoding (encoding= in Python), or save it as UTF-8",
+            path,
+        ) from None
+    lines = [line.strip() for line in split_lines(text)]
+    while lines and not lines[-1]:
+        lines.pop()
+    return lines
 
 
 def split_lines(text: str) -> list[str]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-from darkrun.formats.text import decode_loosely, read_bytes, split_lines
+from darkrun.formats.text import decode_text, read_bytes, split_lines
 from darkrun.support.errors import CfgError, quoted
 from darkrun.support.limits import CFG_BYTES
 
@@ -23,7 +23,7 @@ class Tree:
 
 
 def read_tree(path: Path) -> Tree:
-    text = decode_loosely(read_bytes(path, "the tree", CfgError, CFG_BYTES))
+    text = decode_text(read_bytes(path, "the tree", CfgError, CFG_BYTES), errors="replace")
     parents: list[int] = []
     for number, line in enumerate(split_lines(text.rstrip("\x1a").rstrip()), 1):
         match = re.fullmatch(r"\S+(?:\s+(-?[0-9]{1,9})(?:\s.*)?)?", line.strip())

@@ -19,6 +19,7 @@ TEXT = cfg("[conv] #~Fußgänger~größer activation=leaky [maxpool] stride=2")
         pytest.param(TEXT.encode("utf-8-sig"), id="byte order mark"),
         pytest.param(TEXT.encode("utf-16"), id="UTF-16"),
         pytest.param(codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"), id="UTF-16 big-endian"),
+        pytest.param(TEXT.encode("utf-16-le"), id="UTF-16 without a mark"),
         pytest.param(TEXT.encode("cp1252"), id="Windows-1252"),
         pytest.param(codecs.BOM_UTF8 + TEXT.encode("cp1252"), id="a mark that lies"),
         pytest.param("# 行人検出\n".encode("shift_jis") + TEXT.encode(), id="two encodings"),
@@ -53,7 +54,7 @@ def test_a_cfg_reads_the_same_however_it_was_saved(data, tmp_path):
         (Header().pack() + bytes(5 << 20), "a Darknet weights file, not the cfg"),
         (b"\x89PNG\r\n", "a picture"),
         (b"PK\x03\x04", "PyTorch"),
-        (TEXT.encode("utf-16-le"), "saved as UTF-8"),
+        (b"[net]\0\0\0\1width", "saved as UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

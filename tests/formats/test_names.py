@@ -33,14 +33,41 @@ def test_odd_names_in_utf8_stay_as_they_are(read, names):
 
 
 @pytest.mark.parametrize(
-    ("names", "encoding"), [(["человек", "машина"], "cp1251"), (["人", "汽车", "自行车"], "gbk")]
+    ("names", "encoding"),
+    [
+        ("człowiek rower samochód", "cp1250"),
+        ("człowiek", "cp1250"),
+        ("человек машина", "cp1251"),
+        ("città perché", "cp1252"),
+        ("Käse Brot", "cp1252"),
+        ("άνθρωπος αυτοκίνητο", "cp1253"),
+        ("kişi araç köpek", "cp1254"),
+        ("人 汽车 自行车", "gbk"),
+        ("人 汽車 腳踏車", "big5"),
+        ("人 自転車 車", "shift_jis"),
+        ("사람 자전거", "cp949"),
+    ],
+    ids=ascii,
 )
-def test_another_code_page_has_to_be_named(read, names, encoding):
-    data = "\n".join(names).encode(encoding)
-    assert read(data, encoding) == names
-    for wrong in (None, "utf-8"):
-        with pytest.raises(darkrun.DataError, match="--encoding"):
-            read(data, wrong)
+def test_a_code_page_is_detected(read, names, encoding):
+    assert read(names.replace(" ", "\r\n").encode(encoding)) == names.split()
+
+
+def test_the_whole_of_a_long_file_decides(read):
+    assert read(("cat\n" * 100_000 + "vélo").encode())[-1] == "vélo"
+
+
+def test_a_named_encoding_is_obeyed(read):
+    data = "человек".encode("cp866")
+    assert read(data, "cp866") == ["человек"]
+    with pytest.raises(darkrun.DataError, match=r"not text in utf-8.*--encoding"):
+        read(data, "utf-8")
+
+
+@pytest.mark.parametrize("data", [bytes(range(256)), b"cat\0dog\0"], ids=["binary", "zeros"])
+def test_what_is_not_text_is_refused(read, data):
+    with pytest.raises(darkrun.DataError, match="not text"):
+        read(data)
 
 
 def test_a_utf8_byte_order_mark_wins_over_the_named_encoding(read):

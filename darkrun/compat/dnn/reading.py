@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from darkrun.compat.dnn.net import Net
 from darkrun.compat.dnn.opencv import opencv_dnn
-from darkrun.formats.text import decode_loosely
+from darkrun.formats.text import decode_text
 from darkrun.graph.graph import parse_cfg, read_cfg
 from darkrun.support.errors import ArgumentError, PathLike
 from darkrun.weights.companions import find_weights
@@ -30,7 +30,10 @@ def readNetFromDarknet(
     cfg, weights = _given(cfgFile) or _given(bufferCfg), _given(darknetModel) or _given(bufferModel)
     if cfg is None:
         raise ArgumentError("no cfg is given", "give the model's .cfg file with its weights")
-    graph = parse_cfg(decode_loosely(cfg)) if isinstance(cfg, bytes) else read_cfg(cfg)
+    if isinstance(cfg, bytes):
+        graph = parse_cfg(decode_text(cfg, errors="replace"))
+    else:
+        graph = read_cfg(cfg)
     if not weights and not graph.params:
         return Net(graph, random_weights(graph))  # It has none to draw.
     weights = weights or find_weights(graph)
