@@ -347,7 +347,7 @@ class Drawing:
                 tree = LAYERS / "region_tree.tree"
                 self.head(self.net.region, 5, len(read_tree(tree).parents), softmax=1, tree=tree)
             case 3:  # Planes of different sizes make one flat vector.
-                self.net.route(layers=[self.last, self.between(0, self.last)])
+                self.net.route(layers=[self.last, self.between(0, self.last)], flat=True)
             case 4:
                 side, num, classes = self.between(1, 3), self.between(1, 2), self.between(1, 5)
                 self.net.connected(output=side**2 * (classes + 5 * num), activation="linear")

@@ -24,7 +24,6 @@ MODULES = ["", ".ops", ".jobs", ".export", ".published", ".compat.dnn", ".compat
 
 # Reachable, but undocumented, and so free to change.
 INTERNAL = {
-    "from_assembly",
     "layer_error",
     "layer_indexes",
     "output_shape",

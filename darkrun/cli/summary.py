@@ -1,11 +1,11 @@
 """``darkrun summary``."""
 
 import json
+from typing import Any
 
 import click
 
 from darkrun.cli import options
-from darkrun.graph import summary
 from darkrun.graph.graph import Graph, Size, read_cfg
 from darkrun.support.errors import printable
 
@@ -31,7 +31,26 @@ def command(
     """
     graph = read_cfg(model, size=size)
     verdict = "" if weights is None else f"\nchecked  {_check(graph, weights, allow_partial)}"
-    click.echo(json.dumps(summary.as_json(graph)) if as_json else graph.summary() + verdict)
+    click.echo(json.dumps(_as_json(graph)) if as_json else graph.summary() + verdict)
+
+
+def _as_json(graph: Graph) -> dict[str, Any]:
+    return {
+        "input": list(graph.input_shape),
+        "layers": [
+            {
+                "index": index,
+                "type": layer.kind,
+                "inputs": list(layer.inputs),
+                "shape": list(layer.shape),
+                "bflops": layer.bflops,
+                "params": layer.params,
+            }
+            for index, layer in enumerate(graph.layers)
+        ],
+        "bflops": graph.bflops,
+        "params": graph.params,
+    }
 
 
 def _check(graph: Graph, path: str, allow_partial: bool) -> str:

@@ -9,6 +9,7 @@ from darkrun.formats.cfg import Option, Section
 from darkrun.graph.assemble import LAYER_TRAINING_KEYS, NET_TRAINING_KEYS, Assembly
 from darkrun.graph.graph import Graph
 from darkrun.graph.keys import DefaultDoubt, Keys
+from darkrun.graph.layers.joining import Route
 from darkrun.support.errors import CfgError, PathLike, quoted, warn
 
 Flag = bool | int
@@ -37,11 +38,14 @@ class GraphBuilder:
 
     def build(self) -> Graph:
         """The graph so far. The builder can go on."""
-        return Graph.from_assembly(self._assembly)
+        return Graph(self._assembly)
 
-    def _add(self, name: str, arguments: Mapping[str, Any]) -> int:
+    def _add(self, name: str, arguments: Mapping[str, Any], flat: bool = False) -> int:
         layer, keys = self._assembly.read(_section(name, arguments))
         _refuse_mistakes(keys, layer.training_keys | LAYER_TRAINING_KEYS)
+        if isinstance(layer, Route) and layer.ragged and not flat:
+            error = layer.mismatch(keys)
+            raise CfgError(error.cause, f"{error.cure}; or give flat=True for one flat vector")
         return self._assembly.append(layer, keys)
 
     def convolutional(
@@ -177,10 +181,11 @@ class GraphBuilder:
         layers: int | Sequence[int],
         groups: int | None = None,
         group_id: int | None = None,
+        flat: bool = False,
         **other: object,
     ) -> int:
-        """The listed layers, joined along the channels."""
-        return self._add("route", locals())
+        """The listed layers, joined along the channels. With ``flat`` their sizes may differ."""
+        return self._add("route", locals() | {"flat": None}, flat)
 
     def shortcut(
         self,

@@ -7,39 +7,48 @@ from functools import cached_property
 from typing import Any
 
 from darkrun.formats.cfg import Section, format_sections, parse_sections, read_sections
+from darkrun.formats.weights import Header
 from darkrun.graph import catalog
 from darkrun.graph.assemble import Assembly
 from darkrun.graph.diagnose import Source, assemble, report
-from darkrun.graph.keys import SizeDoubt, SizeError
+from darkrun.graph.keys import SizeDoubt, SizeError, counted
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.heads import Head
 from darkrun.graph.layers.rearranging import Cost
 from darkrun.graph.shape import Shape
+from darkrun.graph.summary import head_line, layer_table
 from darkrun.support.errors import ArgumentError, CfgError, PathLike
 
 Size = int | tuple[int, int]  # One side of a square, or (width, height).
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Graph:
-    """A network without weights. Two graphs are equal if they compute the same."""
+    """A network without weights. Two graphs are equal if they compute the same.
+
+    Its layers are always those that its sections describe: to change one, assemble other sections.
+    """
 
     input_shape: Shape
     layers: tuple[Layer, ...]
     letter_box: bool
     sections: tuple[Section, ...] = field(compare=False)  # [net], then one for each layer.
     path: PathLike | None = field(compare=False)
-    _as_written: "Graph | None" = field(default=None, compare=False)
+    _as_written: "Graph | None" = field(compare=False)  # The graph that this is a resizing of.
 
-    @classmethod
-    def from_assembly(cls, assembly: Assembly) -> "Graph":
+    def __init__(self, assembly: Assembly, as_written: "Graph | None" = None) -> None:
         layers = assembly.finished_layers()
         sections = [assembly.net.section]
         for layer, keys in zip(layers, assembly.keys, strict=True):
             tree = getattr(layer, "tree", None)  # Its full path, so that it is found from anywhere.
             sections.append(keys.section.updated({"tree": tree.path}) if tree else keys.section)
-        return cls(
-            assembly.input_shape, layers, assembly.letter_box, tuple(sections), assembly.path
+        vars(self).update(  # A frozen instance refuses assignment.
+            input_shape=assembly.input_shape,
+            layers=layers,
+            letter_box=assembly.letter_box,
+            sections=tuple(sections),
+            path=assembly.path,
+            _as_written=as_written,
         )
 
     def __repr__(self) -> str:
@@ -99,7 +108,7 @@ class Graph:
         net = net.updated({"channels": written.input_shape.c})  # A flat input has no such key.
         net = replace(net, options=tuple(o for o in net.options if o.key != "inputs"))
         assembly = assemble(Source([net, *sections], self.path, written.layers), (width, height))
-        resized = replace(Graph.from_assembly(assembly), _as_written=written)
+        resized = Graph(assembly, as_written=written)
         for index, (old, new) in enumerate(zip(self.layers, resized.layers, strict=True)):
             if old.arrays != new.arrays:
                 raise self.layer_error(
@@ -113,9 +122,19 @@ class Graph:
 
     def summary(self) -> str:
         """A table of the layers, then the totals and the heads."""
-        from darkrun.graph.summary import summarize
-
-        return summarize(self)
+        xnor = sum(getattr(layer, "xnor", False) for layer in self.layers)
+        weight_bytes = Header().layout.size + 4 * self.params
+        lines = [
+            layer_table(self.layers),
+            "",
+            f"input    {self.input_shape.describe()} (width x height x channels)"
+            + ", letterboxed" * self.letter_box,
+            f"total    {counted(len(self.layers), 'layer')}{f' ({xnor} XNOR)' * (xnor > 0)}, "
+            f"{self.params:,} parameters, {self.bflops:.3f} BFLOPs",
+            f"weights  {weight_bytes:,} bytes (4 fewer with the old header)",
+            *(head_line(index, head) for index, head in self.heads.items()),
+        ]
+        return "\n".join(lines)
 
     def to_cfg(self) -> str:
         """Text that parses to an equal graph. Training keys are kept; comment lines are not."""
@@ -159,7 +178,7 @@ def _graph(sections: list[Section], path: PathLike, size: Size | None) -> Graph:
         if wanted is None:
             raise
         assembly = assemble(source, wanted)  # It may work only at a size that its caller chooses.
-    written = Graph.from_assembly(assembly)
+    written = Graph(assembly)
     graph = written if wanted is None else written.resize(*wanted)
     report(d for d in assembly.doubts if graph is written or not isinstance(d, SizeDoubt))
     return graph

@@ -1,15 +1,11 @@
-"""A graph as a table for people, and as JSON."""
+"""Layers as text for people."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
-from darkrun.formats.weights import Header
 from darkrun.graph.keys import counted
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.convolution import Sliding
-
-if TYPE_CHECKING:
-    from darkrun.graph.graph import Graph
+from darkrun.graph.layers.heads import Head
 
 _COLUMNS = {
     "#": ">",
@@ -35,24 +31,15 @@ def table(columns: dict[str, str], rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("  ".join(formats).format(*row).rstrip() for row in cells)
 
 
-def summarize(graph: "Graph") -> str:
-    rows = [_row(index, layer) for index, layer in enumerate(graph.layers)]
-    xnor = sum(getattr(layer, "xnor", False) for layer in graph.layers)
-    lines = [
-        table(_COLUMNS, rows),
-        "",
-        f"input    {graph.input_shape.describe()} (width x height x channels)"
-        + ", letterboxed" * graph.letter_box,
-        f"total    {counted(len(rows), 'layer')}{f' ({xnor} XNOR)' * (xnor > 0)}, "
-        f"{graph.params:,} parameters, {graph.bflops:.3f} BFLOPs",
-        f"weights  {Header().layout.size + 4 * graph.params:,} bytes (4 fewer with the old header)",
-    ]
-    lines += [
+def layer_table(layers: Sequence[Layer]) -> str:
+    return table(_COLUMNS, [_row(index, layer) for index, layer in enumerate(layers)])
+
+
+def head_line(index: int, head: Head) -> str:
+    return (
         f"head     layer {index}, [{head.kind}]: {head.grid[1]}x{head.grid[0]} grid, "
         f"{counted(head.count, 'box')} a cell, {counted(head.classes, 'class')}"
-        for index, head in graph.heads.items()
-    ]
-    return "\n".join(lines)
+    )
 
 
 def _row(index: int, layer: Layer) -> list[object]:
@@ -96,22 +83,3 @@ def _notes(layer: Layer) -> list[str]:
     if (activation := getattr(layer, "activation", "linear")) != "linear":
         notes.append(activation)
     return notes
-
-
-def as_json(graph: "Graph") -> dict[str, Any]:
-    return {
-        "input": list(graph.input_shape),
-        "layers": [
-            {
-                "index": index,
-                "type": layer.kind,
-                "inputs": list(layer.inputs),
-                "shape": list(layer.shape),
-                "bflops": layer.bflops,
-                "params": layer.params,
-            }
-            for index, layer in enumerate(graph.layers)
-        ],
-        "bflops": graph.bflops,
-        "params": graph.params,
-    }

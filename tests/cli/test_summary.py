@@ -3,6 +3,7 @@ import json
 import pytest
 
 import darkrun
+from tests.cfgs import cfg
 from tests.workplace import REPORTS, run
 
 CFG = REPORTS / "clean" / "model.cfg"
@@ -10,6 +11,14 @@ CFG = REPORTS / "clean" / "model.cfg"
 
 def test_it_prints_the_graphs_summary():
     assert run("summary", "yolov4-tiny").stdout == darkrun.read_cfg("yolov4-tiny").summary() + "\n"
+
+
+def test_the_json(tmp_path):
+    (tmp_path / "a.cfg").write_text(cfg("[conv] filters=2", "width=10 height=5 channels=3"))
+    layer = {"index": 0, "type": "convolutional", "inputs": [], "shape": [2, 5, 10]}
+    costs = {"bflops": 600e-9, "params": 8}
+    expected = {"input": [3, 5, 10], "layers": [layer | costs]} | costs
+    assert json.loads(run("summary", tmp_path / "a.cfg", "--json").stdout) == expected
 
 
 @pytest.mark.parametrize(

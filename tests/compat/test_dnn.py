@@ -12,6 +12,7 @@ import darkrun
 from darkrun.compat import dnn
 from darkrun.export import save_onnx
 from tests import conformance
+from tests.cfgs import cfg
 from tests.conformance import assert_close
 
 RECORDED = """yolo-fastest-1.1 yolo-fastest-1.1-xl yolo-fastest-1.1-region mobilenetv2-yolov3-nano
@@ -146,6 +147,24 @@ def test_inner_layers():
     assert_close(leaky, case.outputs[0], 1e-4)
     assert_close(last, case.outputs[1], 1e-4)
     assert_array_equal(permuted, last.transpose(0, 2, 3, 1))
+
+
+def test_an_inner_layer_is_the_same_without_the_layers_after_it(tmp_path, rng):
+    """The route overrules ``bin_output``, and the third layer has the second's weights."""
+    text = cfg(
+        "[conv] filters=4 xnor=1 bin_output=1 activation=leaky [conv] filters=4 batch_normalize=1 "
+        "activation=leaky [conv] filters=4 cbn=1 share_index=1 activation=leaky [route] layers=0,2"
+    )
+    graph = darkrun.parse_cfg(text)
+    network = darkrun.load(graph, darkrun.random_weights(graph))
+    network.save_weights(tmp_path / "a.weights")
+    net = dnn.readNetFromDarknet(text.encode(), tmp_path / "a.weights")
+    blob = rng.standard_normal((1, *graph.input_shape), np.float32)
+    net.setInput(blob)
+    filters = network.weights.layers[1]["weights"][..., 0, 0]
+    inputs = network.forward(blob, layers=[0, 1])
+    for sums, x in zip(net.forward(["conv_1", "conv_2"]), inputs, strict=True):
+        assert_close(sums, np.einsum("fc,nchw->nfhw", filters, x), 1e-5)
 
 
 @pytest.mark.parametrize(

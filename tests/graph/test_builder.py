@@ -72,6 +72,15 @@ def test_a_mistake_raises_at_its_call_and_changes_nothing(net, method, keys, mes
     assert net.avgpool() == 1
 
 
+def test_a_route_of_different_sizes_raises_at_its_call_unless_it_is_meant_to_be_flat(net):
+    net.maxpool(size=2, stride=2)
+    with pytest.raises(darkrun.CfgError, match=r"32x32 \(layer 0\) and 16x16 .*flat=True"):
+        net.route(layers=[0, 1])
+    assert net.route(layers=[0, 1], flat=True) == 2
+    assert net.build() == graph("[conv] filters=7 [max] size=2 stride=2 [route] layers=0,1")
+    assert "flat" not in net.build().to_cfg()
+
+
 def test_anchors_that_are_left_out_take_the_default_with_a_warning(net):
     with pytest.warns(darkrun.DarkrunWarning, match="no anchors"):
         net.yolo(classes=2)

@@ -1,3 +1,4 @@
+import dataclasses
 import pickle
 
 import pytest
@@ -24,6 +25,16 @@ def test_layers_give_their_kind_shape_inputs_and_costs():
         ("cost", (5, 1, 1), (5,), 0),
     ]
     assert layers[0].bflops == 2 * 4 * 27 * 48 / 1e9
+
+
+@pytest.mark.parametrize("field", ["layers", "sections"])
+def test_layers_and_sections_cannot_be_changed_apart(field):
+    whole = graph("[conv] [softmax]")
+    fewer = getattr(whole, field)[:-1]
+    with pytest.raises(TypeError):
+        dataclasses.replace(whole, **{field: fewer})
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        setattr(whole, field, fewer)
 
 
 def test_the_outputs_are_the_heads_or_the_last_layer_that_is_no_cost():

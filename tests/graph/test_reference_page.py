@@ -41,7 +41,7 @@ def row(first_cell, page=FORMAT):
 def test_each_section_is_listed_with_its_keys_and_their_true_defaults(kind):
     listed = row(rf"\[{kind}\]")[0]
     keys = set(inspect.signature(getattr(darkrun.GraphBuilder, kind)).parameters)
-    assert {key.rstrip("_") for key in keys} - {"self", "other"} <= set(
+    assert {key.rstrip("_") for key in keys} - {"self", "other", "flat"} <= set(
         re.findall(r"`(\w+)", listed)
     )
     bare = f"[empty] {NEEDS.get(kind, f'[{kind}]')}"

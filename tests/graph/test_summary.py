@@ -1,10 +1,8 @@
-import json
 import re
 
 import pytest
 
 import darkrun
-from darkrun.graph.summary import as_json
 from tests.cfgs import graph
 
 SMALL = (
@@ -30,14 +28,6 @@ head     layer 5, [yolo]: 96x64 grid, 1 box a cell, 2 classes"""
 
 def test_the_table():
     assert graph(SMALL, "width=96 height=64 channels=3").summary() == TABLE
-
-
-def test_the_json():
-    layer = {"index": 0, "type": "convolutional", "inputs": [], "shape": [2, 5, 10]}
-    costs = {"bflops": 600e-9, "params": 8}
-    small = graph("[conv] filters=2", "width=10 height=5 channels=3")
-    expected = {"input": [3, 5, 10], "layers": [layer | costs]} | costs
-    assert json.loads(json.dumps(as_json(small))) == expected
 
 
 @pytest.mark.parametrize("name", ["yolov2", "yolov3-tiny_xnor", "yolov4-tiny", "yolov4"])

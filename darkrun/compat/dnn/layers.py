@@ -8,6 +8,7 @@ import numpy as np
 
 from darkrun.compat.unsupported import unsupported
 from darkrun.engine import Engine
+from darkrun.graph.diagnose import Source, assemble
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.convolution import Connected, Convolutional
 from darkrun.graph.layers.heads import Detection, Head, Yolo
@@ -108,15 +109,21 @@ def cut_short(engine: Engine, step: Layer) -> Engine:
     """A network that ends with ``step``, which darkrun otherwise fuses with what follows it."""
     graph, index = engine.graph, step.section
     layer, arrays = graph.layers[index], engine.weights.layers[index]
-    changes: dict[str, Any] = (
-        {"noadjust": True} if isinstance(layer, Crop) else {"activation": "linear"}
+    changes: dict[str, object] = (
+        {"noadjust": 1} if isinstance(layer, Crop) else {"activation": "linear"}
     )
     if step.stage == "sums":
-        changes["batch_normalize"] = False
+        changes |= {"batch_normalize": 0, "cbn": 0, "share_index": ""}
         if isinstance(layer, Convolutional) and layer.share_index is not None:
-            changes["share_index"], arrays = None, engine.weights.layers[layer.share_index]
+            arrays = engine.weights.layers[layer.share_index]
         arrays = {**arrays, "bias": np.zeros_like(arrays["bias"])}  # It is added after normalising.
-    last = replace(layer, **changes)
-    kept = {array.name: arrays[array.name] for array in last.arrays}
+    net, *sections = graph.sections[: index + 2]
+    sections[index] = sections[index].updated(changes)
+    for place, earlier in enumerate(graph.layers[: index + 1]):
+        if isinstance(earlier, Convolutional) and not earlier.bin_output:
+            # The route or shortcut that overruled the key may be among the layers cut off.
+            sections[place] = sections[place].updated({"bin_output": 0})
+    short = Graph(assemble(Source([net, *sections], graph.path)))
+    kept = {array.name: arrays[array.name] for array in short.layers[index].arrays}
     weights = Weights((*engine.weights.layers[:index], kept))
-    return Engine(replace(graph, layers=(*graph.layers[:index], last)), weights, engine.backend)
+    return Engine(short, weights, engine.backend)
