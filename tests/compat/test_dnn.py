@@ -1,6 +1,8 @@
 import json
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import cv2
@@ -248,6 +250,36 @@ def test_detect_takes_a_umat_and_its_class_ids_suit_old_scripts(rng):
     assert ["abc"[k[0]] for k in class_ids] == ["abc"[k] for k in class_ids]
     for got, expected in zip(model.detect(cv2.UMat(frame), 0.2, 0.4), want, strict=True):
         assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "call", "name"),
+    [
+        (dnn.DetectionModel, lambda model, frame: model.detect(frame, 0.2), "yolo"),
+        (dnn.ClassificationModel, dnn.ClassificationModel.classify, "softmax_cost"),
+        (dnn.Model, dnn.Model.predict, "yolo"),
+    ],
+)
+def test_threads_that_share_a_model_each_get_their_own_result(kind, call, name, rng, monkeypatch):
+    net, case = case_net(name)
+    model = kind(net)
+    model.setInputParams(scale=1 / 255, size=case.input.shape[:1:-1])
+    frames = rng.integers(0, 256, (3, 24, 32, case.input.shape[1]), np.uint8)
+
+    def result(frame):
+        return [np.asarray(part).tolist() for part in call(model, frame)]
+
+    alone = list(map(result, frames))
+    assert alone[0] != alone[1] != alone[2] != alone[0]
+    all_have_given_their_frames, outputs = threading.Barrier(3, timeout=60), net._outputs
+
+    def outputs_once_all_are_here(*args, **keywords):
+        all_have_given_their_frames.wait()
+        return outputs(*args, **keywords)
+
+    monkeypatch.setattr(net, "_outputs", outputs_once_all_are_here)
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(result, frames)) == alone
 
 
 def test_the_module_can_take_the_place_of_opencvs():

@@ -102,9 +102,9 @@ class Model:
             raise ArgumentError("the input size is not set", "call setInputParams or setInputSize")
         blob = opencv_dnn.blobFromImage(frame, 1, self._size, self._mean, self._swap, self._crop)
         blob *= per_channel(self._scale, blob.shape[1], "scale", repeat=True)
-        self._net.setInput(blob)
+        blob = self._net._set_input(blob)
         wanted = [self._net.getLayer(name) for name in self._outputs]
-        return self._net._outputs(wanted, nms=not isinstance(self, DetectionModel))
+        return self._net._outputs(blob, wanted, nms=not isinstance(self, DetectionModel))
 
 
 class ClassificationModel(Model):

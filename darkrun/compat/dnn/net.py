@@ -1,6 +1,7 @@
 """``cv2.dnn.Net``, for Darknet models."""
 
 import numbers
+import threading
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -37,6 +38,7 @@ class Net:
         self._ids = {layer.name: number for number, layer in enumerate(self._layers)}
         self._blob: Floats | None = None
         self._ticks = 0
+        self._resizing = threading.Lock()
         self._backend_is_cuda, self._target = False, "CPU"
         self._may_have_gpu = True
         self._use(_backend("cpu"))
@@ -98,13 +100,18 @@ class Net:
         """The input becomes ``scalefactor · (blob − mean)``, at the blob's own size and batch."""
         if name not in ("", "data"):
             raise ArgumentError(f"there is no input named {quoted(repr(name))}", "leave it out")
+        self._set_input(blob, scalefactor, mean)
+
+    def _set_input(self, blob: ArrayLike, scalefactor: float = 1.0, mean: Scalar = ()) -> Floats:
+        """Gives the input too, since another thread may replace the net's at once."""
         values, channels = as_floats(blob, "the blob"), self._require_graph().input_shape.c
         if values.ndim != 4 or values.shape[1] != channels or not values.size:
             cure = f"give [N, {channels}, height, width], as blobFromImage makes it"
             raise ArgumentError(f"the blob has the shape {list(values.shape)}", cure)
         scale = per_channel(scalefactor, channels, "scalefactor", repeat=True)
         values = values - per_channel(mean, channels, "mean")  # A copy, whatever the mean.
-        self._blob = values if np.all(scale == 1) else values * scale
+        self._blob = values = values if np.all(scale == 1) else values * scale
+        return values
 
     def forward(
         self,
@@ -115,11 +122,11 @@ class Net:
         """The last layer's output, a named layer's, or a tuple for a list of names."""
         names = outputName if outBlobNames is None else outBlobNames
         if names is None or isinstance(names, str):
-            return self._outputs([self._named(names) if names else self._layers[-1]])[0]
+            return self._outputs(self._blob, [self._named(names) if names else self._layers[-1]])[0]
         if not isinstance(names, Iterable):
             cure = "give a name of getLayerNames(), or a list of them"
             raise ArgumentError(f"{quoted(repr(names))} names no layer", cure)
-        return self._outputs([self._named(name) for name in names])
+        return self._outputs(self._blob, [self._named(name) for name in names])
 
     def _named(self, name: object) -> Layer:
         if isinstance(name, str) and self._ids.get(name):
@@ -159,18 +166,21 @@ class Net:
 
         self._engine = engine
 
-    def _outputs(self, wanted: list[Layer], nms: bool = True) -> tuple[Floats, ...]:
+    def _outputs(
+        self, blob: Floats | None, wanted: list[Layer], nms: bool = True
+    ) -> tuple[Floats, ...]:
         self._require_graph()
-        if self._blob is None:
+        if blob is None:
             raise ArgumentError("the net has no input", "call setInput(blob) before forward")
         start = cv2.getTickCount()
-        outputs = self._run(self._blob, wanted, nms)
+        outputs = self._run(blob, wanted, nms)
         self._ticks = cv2.getTickCount() - start
         return outputs
 
     def _run(self, blob: Floats, wanted: list[Layer], nms: bool) -> tuple[Floats, ...]:
         batch, _, height, width = blob.shape
-        engine = self._engine(width, height)
+        with self._resizing:  # Else threads that come together would each pack the weights.
+            engine = self._engine(width, height)
         graph = engine.graph
         heads = list(graph.heads) if any(layer.type == "Region" for layer in wanted) else []
         sections = {layer.section for layer in wanted if layer.stage == "whole"}
