@@ -20,6 +20,7 @@ from darkrun.support.errors import ArgumentError, DarkrunError, PathLike
 from darkrun.vision import classifier, steps
 from darkrun.vision.classes import Classes, NamedEngine
 from darkrun.vision.detector import Detector
+from darkrun.vision.options import DetectOptions
 from darkrun.vision.results import Classification, Detections
 from darkrun.weights import companions
 from darkrun.weights.reading import read_weights
@@ -72,7 +73,7 @@ class Network(NamedEngine):
             max_detections: Report only this many, the best.
             tile: Also search overlapping tiles of the network's size, for small objects.
         """
-        detector = Detector(
+        options = DetectOptions.checked(
             self,
             threshold=threshold,
             nms=nms,
@@ -83,6 +84,7 @@ class Network(NamedEngine):
             max_detections=max_detections,
             tile=tile,
         )
+        detector = Detector(self, options)
         pixels = read_pixels(picture, channels=self.graph.input_shape.c, bgr=bgr)
         return detector(pixels, source_of(picture))
 
@@ -100,7 +102,7 @@ class Network(NamedEngine):
         a camera's number, a stream's address. Another thread iterates it and reads a few ahead.
         A bad source raises, unless its error can go to ``on_error``.
         """
-        detector = Detector(self, **options)
+        detector = Detector(self, DetectOptions.checked(self, **options))
         if on_error is not None and not callable(on_error):
             raise ArgumentError(f"on_error is {on_error!r}", "give a function, such as print")
         items = feed(sources, self.graph.input_shape.c, bgr, on_error)

@@ -27,6 +27,7 @@ from darkrun.support.errors import BackendError, DarkrunError, DataError, Output
 from darkrun.vision import classifier
 from darkrun.vision.detector import Detector
 from darkrun.vision.heads import decodable_heads
+from darkrun.vision.options import DetectOptions
 from darkrun.vision.results import Detections
 from darkrun.weights.values import Floats
 
@@ -60,7 +61,7 @@ class Run:
     out_filename: str | None = None
 
     def detector(self) -> Detector:
-        return Detector(self.network, threshold=self.thresh, letterbox=self.letter_box or None)
+        return Detector(self.network, DetectOptions(self.thresh, letterbox=self.letter_box or None))
 
     def top(self) -> int:
         """How many of a classifier's classes count."""

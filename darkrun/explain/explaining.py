@@ -15,6 +15,7 @@ from darkrun.support.errors import ArgumentError, listed, quoted, warn
 from darkrun.vision import steps
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.detector import Detector
+from darkrun.vision.options import DetectOptions
 from darkrun.vision.placement import is_classifier, place
 from darkrun.vision.results import Detection, Guess
 from darkrun.weights.values import Floats
@@ -70,10 +71,11 @@ def explain(
 
     if graph.heads:
         classes, name = (None, None) if class_ is None else ([class_], quoted(str(class_)))
-        detector = Detector(
+        options = DetectOptions.checked(
             network, threshold=threshold, nms=nms, letterbox=letterbox, classes=classes
         )
-        score = detection_score(detector, pixels, 0 if detection is None else detection, name)
+        rank = 0 if detection is None else detection
+        score = detection_score(Detector(network, options), pixels, rank, name)
     else:
         score = class_score(network, pixels, class_)
     if layer is not None:

@@ -32,7 +32,7 @@ def detection_score(detector: Detector, pixels: Pixels, rank: int, of_class: str
     survivors = detector.survivors(pixels)
     rows, class_ids = detector.picks(survivors)
     if rank >= len(rows):
-        raise _too_few(len(rows), rank, of_class, detector.threshold)
+        raise _too_few(len(rows), rank, of_class, detector.options.threshold)
     row, class_id = rows[[rank]], class_ids[[rank]]
     finding = Detections(
         survivors.rows[row, :4],

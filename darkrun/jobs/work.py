@@ -19,6 +19,7 @@ from darkrun.network import Network
 from darkrun.support.errors import ArgumentError, DarkrunError, ImageError
 from darkrun.vision.classifier import classify, read_channels
 from darkrun.vision.detector import Detector
+from darkrun.vision.options import DetectOptions
 from darkrun.vision.placement import is_classifier
 from darkrun.vision.results import Box, Detections
 
@@ -57,7 +58,7 @@ class Worker:
 
     def _inference(self, graph: Graph) -> Callable[[Pixels, str | None, int | None], Result]:
         if graph.heads:
-            return Detector(self.network, **self.options)
+            return Detector(self.network, DetectOptions.checked(self.network, **self.options))
         if not is_classifier(graph):
             cause = "this network has no head, so it finds neither boxes nor classes"
             raise ArgumentError(cause, "save one picture's tensors with --tensors", graph.path)

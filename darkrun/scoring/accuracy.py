@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from darkrun.formats.labels import Label
+from darkrun.scoring.curves import RECALLS, Curve, draw_curves
 from darkrun.vision.reference import overlap
 from darkrun.weights.values import Floats
 
@@ -56,9 +57,12 @@ class DetectorAccuracy:
 
     def plot(self) -> Image.Image:
         """The curves of precision against recall."""
-        from darkrun.scoring.curves import draw_curves
-
-        return draw_curves(self)
+        present = sorted((c for c in self.classes if c.truths), key=lambda c: -c.truths)
+        curves = [
+            Curve(c.name, c.ap, precision_at(RECALLS, c.recalls, c.precisions)) for c in present
+        ]
+        mean = sum((curve.precisions for curve in curves), 0 * RECALLS) / len(self.classes)
+        return draw_curves(Curve(f"mean, at IoU {self.iou:g}", self.map, mean), curves)
 
 
 @dataclass(frozen=True)

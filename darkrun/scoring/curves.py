@@ -1,9 +1,12 @@
 """The chart of precision against recall."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from darkrun.scoring.accuracy import DetectorAccuracy, Doubles, precision_at
 from darkrun.support.errors import printable, quoted
 from darkrun.vision.drawing import Colour, colour_of, font_for
 
@@ -11,6 +14,14 @@ _SCALE = 3  # Pillow's lines have hard edges, so the chart is drawn large and th
 _SIZE, _LEFT, _TOP, _SIDE = (960, 700), 70, 56, 580
 _LEGEND_LINE, _NAMED = 26, 12  # More colours than this cannot be told apart.
 _INK, _FAINT, _GRID = (20, 20, 20), (190, 190, 190), (230, 230, 230)
+
+RECALLS = np.linspace(0, 1, _SIDE + 1)  # One for each pixel across.
+
+
+class Curve(NamedTuple):
+    name: str
+    ap: float
+    precisions: NDArray[np.float64]  # At each of ``RECALLS``.
 
 
 class _Chart:
@@ -26,8 +37,8 @@ class _Chart:
         scaled = [(_SCALE * x, _SCALE * y) for x, y in points]
         self._draw.line(scaled, colour, round(_SCALE * width), "curve")
 
-    def curve(self, recalls: Doubles, precisions: Doubles, colour: Colour, width: float) -> None:
-        x, y = _LEFT + _SIDE * recalls, _TOP + _SIDE * (1 - precisions)
+    def curve(self, curve: Curve, colour: Colour, width: float) -> None:
+        x, y = _LEFT + _SIDE * RECALLS, _TOP + _SIDE * (1 - curve.precisions)
         self.line(list(zip(x.tolist(), y.tolist(), strict=True)), colour, width)
 
     def axes(self) -> None:
@@ -47,20 +58,18 @@ class _Chart:
         self.text(_SIZE[0] - 20, y, value, "rm")
 
 
-def draw_curves(accuracy: DetectorAccuracy) -> Image.Image:
-    """A curve for each class that has true boxes, the commonest in colour, and the mean of all."""
-    chart, levels = _Chart(), np.linspace(0, 1, _SIDE + 1)
+def draw_curves(mean: Curve, classes: Sequence[Curve]) -> Image.Image:
+    """The first few of ``classes`` are in colour and named."""
+    chart = _Chart()
     chart.axes()
-    present = sorted((c for c in accuracy.classes if c.truths), key=lambda c: -c.truths)
-    colours = [colour_of(place) if place < _NAMED else _FAINT for place in range(len(present))]
-    curves = [precision_at(levels, c.recalls, c.precisions) for c in present]
-    for curve, colour in zip(curves[::-1], colours[::-1], strict=True):
-        chart.curve(levels, curve, colour, 1 if colour == _FAINT else 1.7)
-    chart.curve(levels, sum(curves, 0 * levels) / len(accuracy.classes), _INK, 3)
-    chart.legend(0, _INK, f"mean, at IoU {accuracy.iou:g}", f"{accuracy.map:.3f}")
-    for place, named in enumerate(present[:_NAMED]):
+    colours = [colour_of(place) if place < _NAMED else _FAINT for place in range(len(classes))]
+    for curve, colour in zip(classes[::-1], colours[::-1], strict=True):
+        chart.curve(curve, colour, 1 if colour == _FAINT else 1.7)
+    chart.curve(mean, _INK, 3)
+    chart.legend(0, _INK, mean.name, f"{mean.ap:.3f}")
+    for place, named in enumerate(classes[:_NAMED]):
         chart.legend(place + 1, colours[place], named.name, f"{named.ap:.3f}")
-    if len(present) > _NAMED:
-        chart.legend(_NAMED + 1, _FAINT, f"{len(present) - _NAMED} more", "")
+    if len(classes) > _NAMED:
+        chart.legend(_NAMED + 1, _FAINT, f"{len(classes) - _NAMED} more", "")
     chart.text(_SIZE[0] - 20, _TOP - 30, "AP", "rm", 17)
     return chart.image.reduce(_SCALE)

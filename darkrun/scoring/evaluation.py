@@ -15,6 +15,7 @@ from darkrun.support.errors import ArgumentError
 from darkrun.vision import classifier
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.detector import Detector
+from darkrun.vision.options import DetectOptions
 
 Progress = Callable[[int, int], object]  # Takes the pictures done, and how many there are.
 
@@ -36,7 +37,8 @@ def evaluate_detector(
     if whole_number(points, "points") == 1 or points > _MOST_POINTS:
         cure = "give 0 for the whole curve, 11 as VOC 2007 does, or 101 as COCO does"
         raise ArgumentError(f"points is {points}", cure)
-    detector = Detector(network, threshold=accuracy.FLOOR, nms=nms, letterbox=letterbox)
+    options = DetectOptions.checked(network, threshold=accuracy.FLOOR, nms=nms, letterbox=letterbox)
+    detector = Detector(network, options)
     classes = network.graph.classes
     # Every label is read first, so that a bad line does not end a long run.
     labels, difficult = dataset.labels(classes), dataset.difficult_labels(classes)

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from darkrun.vision.placement import Sides
 from darkrun.weights.values import Floats
 
-Window = tuple[int, int, int, int]  # Left, top, right, bottom.
+View = tuple[
+    int, int, int, int
+]  # The part of the picture that a pass sees: left, top, right, bottom.
 Corners = Sequence[float]
 
 OVERLAP = 0.25  # The least share of a tile that its neighbour sees too.
@@ -30,7 +32,7 @@ class Found(NamedTuple):
     class_id: NDArray[np.int64]
 
 
-def windows(picture: Sides, tile: Sides) -> list[Window]:
+def views_of(picture: Sides, tile: Sides) -> list[View]:
     """The whole picture, and then, if it is larger than a tile, evenly spaced tiles."""
     across, down = (_spans(*sides) for sides in zip(picture, tile, strict=True))
     tiles = [(left, top, right, bottom) for top, bottom in down for left, right in across]
@@ -55,7 +57,7 @@ class _Sighting:
 
 
 def merge(
-    views: Sequence[Window], passes: Sequence[Found], limit: float, agnostic: bool, best_class: bool
+    views: Sequence[View], passes: Sequence[Found], limit: float, agnostic: bool, best_class: bool
 ) -> Found:
     """One detection for each object, best first. A ``limit`` of 0 merges nothing.
 
@@ -81,7 +83,7 @@ def merge(
     )
 
 
-def _sightings(view: Window, found: Found, whole: Window) -> Iterator[_Sighting]:
+def _sightings(view: View, found: Found, whole: View) -> Iterator[_Sighting]:
     corner, size = np.array(view[:2]), np.subtract(view[2:], view[:2])
     centre, half = found.xywhn[:, :2], np.abs(found.xywhn[:, 2:]) / 2
     at_edge = np.hstack([centre - half < _NEAR_SEAM, centre + half > 1 - _NEAR_SEAM])

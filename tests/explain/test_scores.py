@@ -6,6 +6,7 @@ import pytest
 import darkrun
 from darkrun.explain.scores import class_score, detection_score
 from darkrun.vision.detector import Detector
+from darkrun.vision.options import DetectOptions
 from tests.cfgs import graph
 
 NET = "width=20 height=12 channels=3"
@@ -57,7 +58,7 @@ def pixels(rng):
 )
 def test_each_kind_of_head(layers, confidence, pixels):
     network = network_of(layers)
-    detector = Detector(network, threshold=0.01, nms=0)
+    detector = Detector(network, DetectOptions(threshold=0.01, nms=0))
     found = detector(pixels)
     assert len(found) > 40
     for rank in range(0, len(found), 7):

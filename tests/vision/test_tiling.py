@@ -7,7 +7,7 @@ from darkrun.vision.reference import overlap
 from tests.models import SCENE, assert_same_detections, recorded_model, small_detector
 
 SIZE = (700, 500)
-WINDOWS = tiling.windows(SIZE, (200, 160))
+VIEWS = tiling.views_of(SIZE, (200, 160))
 
 
 def sees(view, boxes, class_id=0, confidence=0.9):
@@ -20,12 +20,12 @@ def sees(view, boxes, class_id=0, confidence=0.9):
 
 
 def merged(passes, limit=0.45, agnostic=False, best_class=False):
-    return tiling.merge(WINDOWS, passes, limit, agnostic, best_class)
+    return tiling.merge(VIEWS, passes, limit, agnostic, best_class)
 
 
 @pytest.mark.parametrize("size", [(201, 160), (200, 900), (90, 500), (1000, 777)])
 def test_tiles_cover_the_picture_and_overlap(size):
-    whole, *tiles = tiling.windows(size, (200, 160))
+    whole, *tiles = tiling.views_of(size, (200, 160))
     assert whole == (0, 0, *size)
     for axis, side in enumerate((200, 160)):
         starts, ends = (np.unique([tile[axis + k] for tile in tiles]) for k in (0, 2))
@@ -48,25 +48,25 @@ def test_an_object_counts_once_and_whole_wherever_it_lies(side, seen_whole, rng)
     for _ in range(40):
         corner = rng.uniform(0, np.subtract(SIZE, side))
         box = [*corner, *corner + side]
-        passes = [sees(view, box if seen_whole or view != WINDOWS[0] else []) for view in WINDOWS]
-        np.testing.assert_allclose(merged(passes).xywhn, sees(WINDOWS[0], box).xywhn, atol=0.01)
+        passes = [sees(view, box if seen_whole or view != VIEWS[0] else []) for view in VIEWS]
+        np.testing.assert_allclose(merged(passes).xywhn, sees(VIEWS[0], box).xywhn, atol=0.01)
 
 
 def test_neighbours_stay_apart():
     boxes = [[x, y, x + 33, y + 43] for x in range(0, 660, 33) for y in range(0, 450, 43)]
-    assert len(merged([sees(view, boxes) for view in WINDOWS]).xywhn) == len(boxes)
+    assert len(merged([sees(view, boxes) for view in VIEWS]).xywhn) == len(boxes)
 
 
 def test_a_misnamed_piece_is_dropped():
     box = [170, 20, 230, 60]
-    passes = [sees(WINDOWS[0], []), sees(WINDOWS[1], box, 1, 0.6)]
-    passes += [sees(view, box) for view in WINDOWS[2:]]
+    passes = [sees(VIEWS[0], []), sees(VIEWS[1], box, 1, 0.6)]
+    passes += [sees(view, box) for view in VIEWS[2:]]
     assert merged(passes).class_id.tolist() == [0]
 
 
 def test_two_classes_for_one_box_merge_only_if_asked():
     box = [20, 20, 60, 60]
-    passes = [sees(WINDOWS[0], box, 1, 0.6), *(sees(view, box) for view in WINDOWS[1:])]
+    passes = [sees(VIEWS[0], box, 1, 0.6), *(sees(view, box) for view in VIEWS[1:])]
     assert merged(passes).class_id.tolist() == [0, 1]
     assert merged(passes, agnostic=True).class_id.tolist() == [0]
     assert merged(passes, best_class=True).class_id.tolist() == [0]
@@ -74,9 +74,9 @@ def test_two_classes_for_one_box_merge_only_if_asked():
 
 def test_a_faint_large_box_does_not_swallow_a_sure_cut_one():
     box = [100, 20, 340, 60]
-    passes = [sees(WINDOWS[0], [0, 0, 600, 400], confidence=0.01)]
-    found = merged(passes + [sees(view, box) for view in WINDOWS[1:]])
-    np.testing.assert_allclose(found.xywhn[0], sees(WINDOWS[0], box).xywhn[0], atol=0.01)
+    passes = [sees(VIEWS[0], [0, 0, 600, 400], confidence=0.01)]
+    found = merged(passes + [sees(view, box) for view in VIEWS[1:]])
+    np.testing.assert_allclose(found.xywhn[0], sees(VIEWS[0], box).xywhn[0], atol=0.01)
 
 
 def test_tiles_find_in_a_mosaic_what_one_pass_misses(shared):
@@ -92,7 +92,7 @@ def test_tiles_find_in_a_mosaic_what_one_pass_misses(shared):
         found = network.detect(mosaic, classes="person", threshold=0.5, **options)
         return (overlap(people[:, None], found.xywhn[None]) > 0.2).sum(axis=1)
 
-    seams = {tile[2] for tile in tiling.windows((1980, 1760), (320, 320))}
+    seams = {tile[2] for tile in tiling.views_of((1980, 1760), (320, 320))}
     assert any(abs(x * 1980 - seam) < w * 1980 / 2 for x, _, w, _ in people for seam in seams)
     assert times_found().sum() < 5
     assert times_found(tile=True).tolist() == [1] * 48
