@@ -60,7 +60,7 @@ class Network(NamedEngine):
         max_detections: int | None = None,
         tile: bool = False,
     ) -> Detections:
-        """The objects in a file, a Pillow image or a uint8 array of height × width × channels.
+        """The objects in a picture: a path, bytes, an open file, a Pillow image or a uint8 array.
 
         Args:
             threshold: The confidence that a detection must exceed.

@@ -94,3 +94,7 @@ def main() -> None:
       darkrun pull yolov4-tiny
       darkrun infer yolov4-tiny photo.jpg --output found.jpg
     """
+    if click.get_current_context().invoked_subcommand != "summary":  # It starts without Pillow.
+        from PIL import Image
+
+        Image.MAX_IMAGE_PIXELS = None  # The process is darkrun's, which has a limit of its own.

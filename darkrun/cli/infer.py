@@ -181,10 +181,10 @@ def _print_shapes(record: "Record", as_json: bool) -> None:
 def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags) -> None:
     from darkrun.cli.findings import describe_counts, describe_result
     from darkrun.jobs import Job
-    from darkrun.jobs.records import Result, failure_record, result_record
+    from darkrun.jobs.records import Result, failure_record
 
     def print_result(result: Result) -> None:
-        click.echo(json.dumps(result_record(result)) if as_json else describe_result(result))
+        click.echo(json.dumps(result.to_dict()) if as_json else describe_result(result))
 
     def print_error(error: DarkrunError) -> None:
         if as_json and not isinstance(error, OutputError):

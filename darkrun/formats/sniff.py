@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+PICTURE = "a picture"
 WEIGHTS = "a Darknet weights file"
 
 
@@ -25,7 +26,7 @@ _SIGNATURES = {
     rb"\x89HDF": Kind("an HDF5 file, such as a Keras model"),
     rb"\x08[\x03-\x10][\x12\x3a]": Kind("an ONNX model"),
     rb"(?s)..\0\0TFL3": Kind("a TensorFlow Lite model"),
-    rb"(?s)\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|II\*\0|MM\0\*": Kind("a picture"),
+    rb"(?s)\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|II\*\0|MM\0\*": Kind(PICTURE),
     rb"[\x00-\x02]\0\0\0[\x00-\x09]\0\0\0": Kind(WEIGHTS),
 }
 

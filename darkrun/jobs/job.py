@@ -15,7 +15,7 @@ from darkrun.jobs import lanes, saving
 from darkrun.jobs.coco import AnnotatedIds, CocoIds
 from darkrun.jobs.journal import Journal
 from darkrun.jobs.outputs import Outputs, is_folder
-from darkrun.jobs.records import Result, failure_record, result_record
+from darkrun.jobs.records import Result, failure_record
 from darkrun.jobs.settings import digest, settings_of
 from darkrun.jobs.survey import Source, survey
 from darkrun.jobs.window import Window
@@ -249,7 +249,7 @@ class Job:
             on_error(outcome.error)
         elif result is not None:
             if journal:
-                journal.add(result_record(result))
+                journal.add(result.to_dict())
             counts.pictures += result.frame is None
             counts.frames += result.frame is not None
             counts.detections += len(result) if isinstance(result, Detections) else 0

@@ -5,22 +5,27 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
 from darkrun.formats.files import reading
-from darkrun.formats.sniff import identify
+from darkrun.formats.sniff import PICTURE, identify
 from darkrun.support.errors import ArgumentError, DarkrunError, ImageError, LimitError, PathLike
 from darkrun.support.limits import PIXELS
 
-Picture = PathLike | Image.Image | NDArray[Any]
+Picture = PathLike | bytes | bytearray | memoryview | IO[bytes] | Image.Image | NDArray[Any]
 Pixels = NDArray[np.uint8]  # Height × width × channels, with any strides.
 
+# Cameras' pictures pass the limit of Image.open, which is the host program's to set.
+_CAMERA_FORMATS = {
+    b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
+    b"\x89PNG": PngImagePlugin.PngImageFile,
+}
 # Not all that Pillow knows: it hands EPS, which is a program, to Ghostscript.
-_FORMATS = "JPEG PNG BMP GIF PPM WEBP TIFF JPEG2000 AVIF HEIF TGA".split()
+_OTHER_FORMATS = "BMP GIF PPM WEBP TIFF JPEG2000 AVIF HEIF".split()
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -43,19 +48,27 @@ def read_pixels(picture: Picture, *, channels: int = 3, bgr: bool = False) -> Pi
     if isinstance(picture, Image.Image):
         with _damage_reported(source_of(picture)):
             return _with_channels(_from_image(picture), channels)
-    if not isinstance(picture, str | os.PathLike):
-        cure = "give a path, a Pillow image or a uint8 array of height x width x channels"
-        if picture is None:
-            cure += " (OpenCV gives None for what it cannot read)"
-        raise ArgumentError(f"the picture is of type {type(picture).__name__}", cure)
-    with reading(picture, "the picture", ImageError) as file:
-        return decode_file(file if file.seekable() else io.BytesIO(file.read()), picture, channels)
+    if isinstance(picture, str | os.PathLike):
+        with reading(picture, "the picture", ImageError) as file:
+            return decode_file(file, picture, channels)
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return decode_file(io.BytesIO(bytes(picture)), None, channels)
+    if hasattr(picture, "read"):
+        return decode_file(picture, source_of(picture), channels)
+    cure = "give a path, a file's bytes, an open file, a Pillow image or a uint8 array"
+    if picture is None:
+        cure += " (OpenCV gives None for what it cannot read)"
+    raise ArgumentError(f"the picture is of type {type(picture).__name__}", cure)
 
 
-def decode_file(file: BinaryIO, name: PathLike, channels: int = 3) -> Pixels:
+def decode_file(file: IO[bytes], name: PathLike | None, channels: int = 3) -> Pixels:
     """As ``read_pixels``, for an open file. Errors call it ``name``."""
+    if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):
+        cause = f"the picture's file is {'closed' if file.closed else 'open as text'}"
+        raise ArgumentError(cause, "give one that is open in the mode rb", name)
     with _damage_reported(name):
         image = _open(file, name)
+        PIXELS.check(image.width * image.height, "the picture has", name)
         if channels < 3:
             image.draft("L", None)  # Darknet takes a JPEG's own luma.
         return _with_channels(_from_image(image), channels)
@@ -68,8 +81,10 @@ def as_image(picture: Picture, *, bgr: bool = False) -> Image.Image:
 
 def source_of(picture: Picture) -> str | None:
     """The path that a picture came from, if it has one."""
-    path = picture if isinstance(picture, str | os.PathLike) else getattr(picture, "filename", None)
-    return os.fsdecode(path) if path else None
+    if isinstance(picture, str | os.PathLike):
+        return os.fsdecode(picture)
+    path = getattr(picture, "filename", None) or getattr(picture, "name", None)
+    return os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else None
 
 
 def size_of(pixels: Pixels) -> tuple[int, int]:
@@ -83,7 +98,7 @@ def _damage_reported(path: PathLike | None) -> Iterator[None]:
     except DarkrunError:
         raise
     except Image.DecompressionBombError as error:
-        cure = "save it as JPEG, PNG or TIFF, or raise PIL.Image.MAX_IMAGE_PIXELS"
+        cure = "save it as JPEG or PNG, or in Python raise PIL.Image.MAX_IMAGE_PIXELS"
         raise LimitError(f"Pillow refuses it ({error})", cure, path) from None
     except MemoryError:
         raise ImageError("the picture does not fit in memory", "shrink it", path) from None
@@ -92,26 +107,27 @@ def _damage_reported(path: PathLike | None) -> Iterator[None]:
         raise ImageError(cause, "copy or save it again", path) from None
 
 
-def _open(file: BinaryIO, path: PathLike) -> Image.Image:
-    """As ``Image.open``, but under darkrun's limit, since Pillow's belongs to the host program."""
+def _open(file: IO[bytes], path: PathLike | None) -> Image.Image:
+    try:
+        file.seek(0)
+    except (AttributeError, OSError):  # A pipe, or the body of a request.
+        file = io.BytesIO(file.read())
     start = file.read(64)
-    for load_plugins in (Image.preinit, Image.init):
-        load_plugins()
-        for factory, accept in filter(None, map(Image.OPEN.get, _FORMATS)):
-            if accept(start) is True if accept else str(path).lower().endswith(".tga"):
-                file.seek(0)
-                image = factory(file, "")
-                PIXELS.check(image.width * image.height, "the picture has", path)
-                if image.format == "TIFF":  # It applies Pillow's limit unless it is given room.
-                    tags = image.getexif()
-                    stored = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
-                    image.im = Image.new(image.mode, stored, None).im
-                return image
+    file.seek(0)
+    for signature, image_type in _CAMERA_FORMATS.items():
+        if start.startswith(signature):
+            return image_type(file)
+    wanted = [*_OTHER_FORMATS, "TGA"] if str(path).lower().endswith(".tga") else _OTHER_FORMATS
+    installed = Image.registered_extensions().values()
+    with suppress(UnidentifiedImageError):
+        return Image.open(file, formats=[name for name in wanted if name in installed])
     if start[4:10] in (b"ftyphe", b"ftypmi"):
         cure = "convert it to JPEG, or in Python call pillow_heif.register_heif_opener() first"
         raise ImageError("it is a HEIC picture, which Pillow cannot read", cure, path)
     kind = identify(start)
     cure = "give a JPEG, PNG, WebP, TIFF, BMP or GIF file"
+    if kind and kind.name == PICTURE:
+        raise ValueError("its header cannot be read")
     if kind:
         raise ImageError(f"it is {kind.name}, not a picture that darkrun reads", cure, path)
     raise ImageError("it is not a picture" if start else "the picture is empty", cure, path)

@@ -75,7 +75,8 @@ def expand(
 
 def as_sources(sources: Any) -> Iterable[Any]:
     """One source as a list of one. A batch of pictures in one array counts as many."""
-    single = isinstance(sources, str | bytes) or getattr(sources, "ndim", 4) < 4
+    single = isinstance(sources, str | bytes | bytearray) or hasattr(sources, "read")
+    single |= getattr(sources, "ndim", 4) < 4
     return [sources] if single or not isinstance(sources, Iterable) else sources
 
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Box = tuple[float, float, float, float]
 Selection = slice | list[Any] | NDArray[Any]
 
+_LARGEST = np.finfo(np.float32).max
+
 
 class Detection(NamedTuple):
     """One of ``Detections``, in plain Python values."""
@@ -75,6 +77,13 @@ class Detections:
         boxes = replace(self, image_size=image.size).xyxy
         draw_boxes(image, boxes, self.class_id.tolist(), _captions(self))
         return image
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as in one line of ``darkrun infer --json``."""
+        # A box's size is an exponential, which may overflow, and JSON has no infinity.
+        return _as_dict(
+            self, "detections", xyxy=self.xyxy, xywhn=self.xywhn.clip(-_LARGEST, _LARGEST)
+        )
 
     def to_supervision(self) -> "supervision.Detections":
         """The same as a ``supervision.Detections``, for its trackers, zones and annotators."""
@@ -136,6 +145,10 @@ class Classification:
         draw_list(image, self.class_id.tolist(), _captions(self))
         return image
 
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as in one line of ``darkrun infer --json``."""
+        return _as_dict(self, "classes")
+
 
 def best_class_only(found: Detections) -> Detections:
     """Each box once, under its best class."""
@@ -149,6 +162,20 @@ def _indexed(result: Detections | Classification, index: Any) -> Any:
     values = {field.name: getattr(result, field.name) for field in fields(result)}
     arrays = {name: value[index] for name, value in values.items() if isinstance(value, np.ndarray)}
     return type(result)(**values | arrays)
+
+
+def _as_dict(result: Detections | Classification, key: str, **boxes: Floats) -> dict[str, Any]:
+    width, height = result.image_size
+    frame = {} if result.frame is None else {"frame": result.frame}
+    columns: dict[str, NDArray[Any]] = {
+        "class_id": result.class_id,
+        "name": result.class_name,
+        "confidence": result.confidence,
+        **boxes,
+    }
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    findings = [dict(zip(columns, row, strict=True)) for row in rows]
+    return {"source": result.source, "width": width, "height": height, **frame, key: findings}
 
 
 def _captions(result: Detections | Classification) -> list[str]:

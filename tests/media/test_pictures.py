@@ -1,6 +1,7 @@
 import io
 import struct
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
 from darkrun import ArgumentError, DarkrunError, ImageError, LimitError, OutputError
-from darkrun.media.pictures import decode_file, read_pixels
+from darkrun.media.pictures import decode_file, read_pixels, source_of
 from darkrun.media.writing import save_image
+from tests.workplace import MODEL, run
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 GREY = RGB[..., 0]
@@ -26,6 +28,36 @@ def saved(folder, pixels, name, **options):
 def test_a_format_is_known_by_its_content(tmp_path, suffix):
     path = saved(tmp_path, RGB, f"a.{suffix}").rename(tmp_path / "照片 1.jpg")
     assert_array_equal(read_pixels(path), RGB)
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp"])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        bytes,
+        bytearray,
+        memoryview,
+        io.BytesIO,
+        lambda data: SimpleNamespace(read=io.BytesIO(data).read),
+    ],
+    ids=["bytes", "bytearray", "memoryview", "BytesIO", "stream"],
+)
+def test_a_files_contents_serve_as_the_file(tmp_path, suffix, wrap):
+    picture = wrap(saved(tmp_path, RGB, f"a.{suffix}").read_bytes())
+    assert_array_equal(read_pixels(picture), RGB)
+    assert source_of(picture) is None
+
+
+def test_an_open_file_is_read_from_its_start_and_left_open(tmp_path):
+    path = saved(tmp_path, RGB, "a.png")
+    with path.open("rb") as file:
+        for _ in range(2):
+            assert_array_equal(read_pixels(file), RGB)
+        assert source_of(file) == str(path)
+    with pytest.raises(ArgumentError, match=r"a\.png: .* is closed"):
+        read_pixels(file)
+    with path.open() as text, pytest.raises(ArgumentError, match=r"open as text.*rb"):
+        read_pixels(text)
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK"])
@@ -138,6 +170,7 @@ def test_what_is_no_picture_is_refused(picture, message):
         (None, "does not exist"),
         (b"", "is empty"),
         (b"hello", "not a picture"),
+        (b"GIF89a", "damaged or cut short"),
         (b"<!DOCTYPE html>", "an HTML page"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not a picture"),
         (b"\0\0\0\x18ftypheic\0\0\0\0", "HEIC.*convert it"),
@@ -151,7 +184,7 @@ def test_a_file_that_is_no_picture_is_named(tmp_path, content, message):
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "webp", "gif", "tif"])
-@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.filterwarnings("ignore:::PIL")
 def test_a_damaged_file_gives_pixels_or_one_error(tmp_path, suffix, rng, monkeypatch):
     monkeypatch.setenv("DARKRUN_MAX_PIXELS", "100000")
     whole = saved(tmp_path, np.tile(RGB, (4, 4, 1)), f"a.{suffix}").read_bytes()
@@ -166,21 +199,33 @@ def test_a_damaged_file_gives_pixels_or_one_error(tmp_path, suffix, rng, monkeyp
             assert error.path == "a"  # noqa: PT017
 
 
-def test_a_huge_picture_is_refused_by_its_header(tmp_path):
+def test_a_huge_picture_is_refused_by_its_header(tmp_path, monkeypatch):
     header = saved(tmp_path, RGB, "a.bmp").read_bytes()
     (tmp_path / "a.bmp").write_bytes(header[:18] + struct.pack("<ii", 50000, 50000) + header[26:])
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10**8)
+    with pytest.raises(LimitError, match=r"a\.bmp: Pillow refuses it.*MAX_IMAGE_PIXELS"):
+        read_pixels(tmp_path / "a.bmp")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
     with pytest.raises(LimitError, match=r"2,500,000,000 pixels.*DARKRUN_MAX_PIXELS"):
         read_pixels(tmp_path / "a.bmp")
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "lzw.tif"])
-def test_pillows_own_limit_is_neither_applied_nor_changed(tmp_path, monkeypatch, name):
-    path = saved(tmp_path, RGB, name, compression="tiff_lzw" if "lzw" in name else None)
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_a_cameras_picture_may_pass_pillows_limit_which_stays_as_it_is(tmp_path, monkeypatch, name):
+    path = saved(tmp_path, RGB, name)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert read_pixels(path).shape == RGB.shape
     assert Image.MAX_IMAGE_PIXELS == 10
+
+
+def test_the_commands_have_darkruns_limit_alone(tmp_path, monkeypatch):
+    path = saved(tmp_path, RGB, "a.tif")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert run("infer", MODEL, path).exit_code == 0
+    monkeypatch.setenv("DARKRUN_MAX_PIXELS", "10")
+    assert "DARKRUN_MAX_PIXELS" in run("infer", MODEL, path).stderr
 
 
 def test_a_picture_is_saved_in_the_format_of_its_suffix(tmp_path):

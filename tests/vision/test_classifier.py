@@ -17,6 +17,12 @@ def colour_meter(channels=3):
     return darkrun.load(graph, darkrun.random_weights(graph), names=list("rgb"[:channels]))
 
 
+def test_a_files_bytes_are_classified_into_plain_values():
+    top = colour_meter().classify(b"P6 4 4 255\n" + bytes([0, 255, 0]) * 16, top=1)
+    classes = [{"class_id": 1, "name": "g", "confidence": 1}]
+    assert top.to_dict() == {"source": None, "width": 4, "height": 4, "classes": classes}
+
+
 def test_the_middle_of_the_picture_is_classified():
     pixels = np.full((4, 40, 3), (255, 0, 0), np.uint8)
     pixels[:, 18:22] = 0, 51, 102

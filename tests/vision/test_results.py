@@ -1,3 +1,4 @@
+import json
 import pickle
 import sys
 
@@ -8,7 +9,8 @@ from numpy.testing import assert_array_equal
 
 import darkrun
 from darkrun.vision.drawing import colour_of
-from tests.models import assert_same_detections
+from tests.models import SCENE, assert_same_detections, small_detector
+from tests.workplace import json_lines, run
 
 
 def detections(boxes, names=("a", "b", "c"), size=(200, 100)):
@@ -35,6 +37,29 @@ def test_a_selection_keeps_where_it_came_from(index):
     chosen = FOUND[index]
     assert list(chosen) == [FOUND[1], FOUND[-1]]
     assert (chosen.source, chosen.frame, chosen.image_size) == ("a.jpg", 7, (200, 100))
+
+
+def test_to_dict_is_a_line_of_infer_json():
+    network = small_detector()
+    printed = json_lines(run("infer", network.graph.path, SCENE, "--json").stdout)
+    assert [network.detect(SCENE).to_dict()] == printed
+    assert len(printed[0]["detections"]) == 13
+
+
+def test_a_box_of_infinite_size_is_still_json():
+    found = detections([[0.5, 0.5, np.inf, 0.5]])
+    record = json.loads(json.dumps(found.to_dict(), allow_nan=False))
+    assert (record["frame"], record["detections"][0]["xyxy"]) == (7, [0, 25, 200, 75])
+
+
+def test_a_files_bytes_or_the_open_file_give_what_its_path_does():
+    network = small_detector()
+    want = network.detect(SCENE).to_dict()
+    assert network.detect(SCENE.read_bytes()).to_dict() == want | {"source": None}
+    with SCENE.open("rb") as file:
+        assert network.detect(file).to_dict() == want
+        assert [found.to_dict() for found in network.detect_many(file)] == [want]
+    assert [len(found) for found in network.detect_many([SCENE.read_bytes()] * 2)] == [13, 13]
 
 
 def test_none_have_the_same_shapes_as_some():
