@@ -231,7 +231,7 @@ def main(backend, names, models, size, batch, seconds, pytorch, file):
 
 def _pytorch():
     try:
-        import pytorch_twin
+        from scripts.benchmarks import pytorch_twin
     except ModuleNotFoundError as error:
         raise click.ClickException(f"{error}; install torch, or add --no-pytorch") from None
     return pytorch_twin

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import cv2
 import pytest
 
-from scripts.shapes.scenes import draw_scene, write_scenes
+from scripts.models.shapes.scenes import draw_scene, write_scenes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -81,7 +81,7 @@ def samples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
     for suffix in ("cfg", "weights", "names"):
         shutil.copy(ROOT / "cfg" / f"shapes-xnor.{suffix}", folder / f"model.{suffix}")
-    shutil.copy(ROOT / "scripts" / "shapes" / "scene.jpg", folder / "photo.jpg")
+    shutil.copy(ROOT / "scripts" / "models" / "shapes" / "scene.jpg", folder / "photo.jpg")
 
     (folder / "photos").mkdir()
     for seed in range(3):

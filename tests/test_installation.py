@@ -44,7 +44,7 @@ def test_the_wheel_works_in_a_clean_environment(wheel, tmp_path):
     programs = tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin")
     work = tmp_path / "my pictures"
     work.mkdir()
-    picture = shutil.copy(ROOT / "scripts" / "shapes" / "scene.jpg", work)
+    picture = shutil.copy(ROOT / "scripts" / "models" / "shapes" / "scene.jpg", work)
     # With an empty cache, the installed Numba has to compile the kernels.
     environment = os.environ | {"PYTHONPATH": "", "DARKRUN_CACHE_DIR": str(tmp_path / "cache")}
 

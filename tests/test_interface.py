@@ -17,7 +17,7 @@ from click.testing import CliRunner
 
 import darkrun
 from darkrun.cli import main
-from scripts.shapes.scenes import write_scenes
+from scripts.models.shapes.scenes import write_scenes
 
 PINNED = Path(__file__).with_name("interface.txt")
 MODULES = ["", ".ops", ".jobs", ".export", ".published", ".compat.dnn", ".compat.darknet"]

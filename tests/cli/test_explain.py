@@ -4,7 +4,7 @@ from PIL import Image
 
 import darkrun
 from darkrun.cli import main
-from scripts.shapes.scenes import draw_scene
+from scripts.models.shapes.scenes import draw_scene
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import darkrun
 from darkrun import ArgumentError, CfgError, DarkrunWarning
-from scripts.shapes.scenes import draw_scene
+from scripts.models.shapes.scenes import draw_scene
 from tests.cfgs import graph
 
 CONV = "[convolutional] activation=linear"

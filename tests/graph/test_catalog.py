@@ -3,7 +3,7 @@ import pytest
 import darkrun
 from darkrun.formats.names import read_names
 from darkrun.graph import catalog
-from scripts import generate_cfg
+from scripts.models import generate_cfg
 
 PUBLISHED = [name for name in generate_cfg.MODELS if name.startswith("yolo")]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from scripts.shapes.model import NAMES
+from scripts.models.shapes.model import NAMES
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 
 import darkrun
 from darkrun.cli import main
-from scripts.shapes.model import NAMES, shapes_xnor
-from scripts.shapes.scenes import FIRST_TRAINING_SEED, HELD_OUT, draw_scene, write_scenes
+from scripts.models.shapes.model import NAMES, shapes_xnor
+from scripts.models.shapes.scenes import FIRST_TRAINING_SEED, HELD_OUT, draw_scene, write_scenes
 
 
 def test_the_model_works_by_its_name_and_is_small():

@@ -1,6 +1,6 @@
 """Seeded scenes of coloured shapes on cluttered grounds, with their labels.
 
-python -m scripts.shapes.scenes FOLDER writes the scenes on which shapes-xnor is scored.
+python -m scripts.models.shapes.scenes FOLDER writes the scenes on which shapes-xnor is scored.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Train shapes-xnor, and write its weights and names: python -m scripts.shapes.train
+"""Train shapes-xnor, and write its weights and names: python -m scripts.models.shapes.train
 
 It needs PyTorch, which darkrun itself never does.
 """

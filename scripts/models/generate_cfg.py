@@ -1,4 +1,4 @@
-"""Write the built-in models of ``cfg/``: ``python -m scripts.generate_cfg``.
+"""Write the built-in models of ``cfg/``: ``python -m scripts.models.generate_cfg``.
 
 Each YOLO is the architecture that its authors published, so their weights fit. Only what inference
 reads is set: to train one in Darknet, add a schedule to its ``[net]``.
@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from darkrun import Graph, GraphBuilder
-from scripts.shapes.model import shapes_xnor
+from scripts.models.shapes.model import shapes_xnor
 
-FOLDER = Path(__file__).resolve().parents[1] / "cfg"
+FOLDER = Path(__file__).resolve().parents[2] / "cfg"
 COCO_CLASSES, VOC_CLASSES = 80, 20
 
 Anchors = Sequence[tuple[float, float]]
@@ -366,7 +366,7 @@ MODELS: dict[str, Callable[[], Graph]] = {
 
 
 def cfg_text(name: str) -> str:
-    return f"# {name}, written by scripts/generate_cfg.py\n\n{MODELS[name]().to_cfg()}"
+    return f"# {name}, written by scripts/models/generate_cfg.py\n\n{MODELS[name]().to_cfg()}"
 
 
 if __name__ == "__main__":
