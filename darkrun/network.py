@@ -17,7 +17,7 @@ from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.scoring.dataset import Data, read_dataset
 from darkrun.support.arguments import fraction
 from darkrun.support.errors import ArgumentError, DarkrunError, PathLike
-from darkrun.vision import classifier, steps
+from darkrun.vision import classifier
 from darkrun.vision.classes import Classes, NamedEngine
 from darkrun.vision.detector import Detector
 from darkrun.vision.options import DetectOptions
@@ -44,7 +44,7 @@ class Network(NamedEngine):
         outputs = self.forward(x)
         if len(outputs[0]) != 1:
             raise ArgumentError(f"the batch holds {len(outputs[0])} pictures", "give one at a time")
-        return steps.decode(self.graph, outputs, least, self.backend, every=True).rows
+        return self.backend.decode(self.graph, outputs, least, every=True).rows
 
     def detect(
         self,

@@ -21,12 +21,12 @@ from darkrun.media import video
 from darkrun.media.pictures import Pixels, read_pixels, size_of
 from darkrun.media.writing import save_image
 from darkrun.network import Network
+from darkrun.program.heads import decodable_heads
 from darkrun.scoring import evaluation
 from darkrun.scoring.dataset import read_data_dataset
 from darkrun.support.errors import BackendError, DarkrunError, DataError, OutputError, listed, warn
 from darkrun.vision import classifier
 from darkrun.vision.detector import Detector
-from darkrun.vision.heads import decodable_heads
 from darkrun.vision.options import DetectOptions
 from darkrun.vision.results import Detections
 from darkrun.weights.values import Floats

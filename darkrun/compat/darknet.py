@@ -15,18 +15,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from darkrun.backends.placement import Placement
+from darkrun.backends.reference import pictures as reference
 from darkrun.compat.unsupported import unsupported
 from darkrun.formats.data import read_data
 from darkrun.media.pictures import Pixels, read_pixels, size_of
 from darkrun.media.video import opencv
 from darkrun.network import Network, load
+from darkrun.program.heads import decodable_heads
 from darkrun.support.arguments import fraction, whole_number
 from darkrun.support.errors import ArgumentError, PathLike, printable
 from darkrun.support.limits import PIXELS
-from darkrun.vision import reference, steps
 from darkrun.vision.drawing import Colour, colour_of
-from darkrun.vision.heads import decodable_heads
-from darkrun.vision.placement import Placement
 from darkrun.weights.values import Floats
 
 __all__ = [
@@ -163,9 +163,9 @@ def detect_image(
     threshold, limit = fraction(thresh, "thresh"), fraction(nms or 0, "nms")
     decodable_heads(_as_network(network).graph)
     outputs = network.forward(_network_input(network, image))
-    rows = steps.decode(network.graph, outputs, threshold, network.backend).rows
+    rows = network.backend.decode(network.graph, outputs, threshold).rows
     if limit:
-        rows = rows[steps.suppress(rows, limit, None, network.backend)]
+        rows = rows[network.backend.suppress(rows, limit, None)]
     boxes = (rows[:, :4] * np.array([image.w, image.h] * 2, np.float32)).tolist()
     found = [
         (str(class_names[k]), str(round(100 * float(rows[n, 5 + k]), 2)), tuple(boxes[n]))
@@ -196,7 +196,7 @@ def _network_input(network: Network, image: Image) -> Floats:
     size = image.w, image.h
     if size in (size_of(image.pixels), (width, height)):
         placement = Placement.stretched(size_of(image.pixels), (width, height))
-        return steps.fit(image.pixels[..., :channels], placement, network.backend)
+        return network.backend.fit(image.pixels[..., :channels], placement)
     # Darknet stretches it twice, and does not round to bytes in between.
     planes = image._planes()[0, :channels]
     return reference.resize_planes(planes, Placement.stretched(size, (width, height)))[None]

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from darkrun.backends.placement import Sides
 from darkrun.graph.graph import Graph
 from darkrun.network import Network
 from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.support.errors import printable
-from darkrun.vision.placement import Sides
 from darkrun.vision.results import Classification
 from darkrun.weights.values import Floats
 

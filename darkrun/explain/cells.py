@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darkrun.backends.placement import Placement
 from darkrun.graph.graph import Graph
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.convolution import Local, Sliding
 from darkrun.graph.layers.pooling import MaxPool
 from darkrun.graph.layers.rearranging import Crop
 from darkrun.graph.shape import Shape, Window
-from darkrun.vision.placement import Placement
 from darkrun.weights.values import Floats
 
 

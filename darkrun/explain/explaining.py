@@ -12,7 +12,6 @@ from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Region
 from darkrun.media.pictures import Pixels, as_image, size_of
 from darkrun.support.errors import ArgumentError, listed, quoted, warn
-from darkrun.vision import steps
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.detector import Detector
 from darkrun.vision.options import DetectOptions
@@ -64,7 +63,7 @@ def explain(
     if layer is not None:
         (layer,) = network.layer_indexes([layer])
     placement = place(graph, size_of(pixels), letterbox)
-    x = steps.fit(pixels[..., : graph.input_shape.c], placement, network.backend)
+    x = network.backend.fit(pixels[..., : graph.input_shape.c], placement)
     if method == "features":
         layer = layer or 0
         return Explanation(heatmaps.sheet(_finite(_features(network, x, layer), graph)), layer)

@@ -8,12 +8,12 @@ from darkrun.graph.layers import heads
 from darkrun.graph.layers.normalizing import Softmax
 from darkrun.graph.shape import Pair
 from darkrun.media.pictures import Pixels, size_of
+from darkrun.program.heads import input_places, layout_of, origin
 from darkrun.support.arguments import whole_number
 from darkrun.support.errors import ArgumentError, listed
 from darkrun.vision.classes import NamedEngine, chosen_classes, names_of
 from darkrun.vision.classifier import classify
 from darkrun.vision.detector import Detector
-from darkrun.vision.heads import origin
 from darkrun.vision.results import Classification, Detections
 
 
@@ -56,13 +56,10 @@ def _too_few(count: int, rank: int, of_class: str | None, threshold: float) -> A
     return ArgumentError(f"there is no detection {rank}{what}", f"give {found}, or {cure}")
 
 
-def _box_terms(head: heads.Head, class_id: int, row: int, column: int, anchor: int) -> list[int]:
-    cell, cells = row * head.grid[1] + column, head.grid[0] * head.grid[1]
-    if isinstance(head, heads.Detection):
-        return [cells * head.classes + cell * head.count + anchor, cell * head.classes + class_id]
-    objectness = anchor * head.entries + head.coords
-    channels = [objectness, *(objectness + 1 + k for k in _lineage(head, class_id))]
-    return [channel * cells + cell for channel in channels]
+def _box_terms(head: heads.Head, class_id: int, *box: int) -> list[int]:
+    layout = layout_of(head)
+    objectness, classes = (input_places(head, f, *box) for f in (layout.objectness, layout.classes))
+    return [*objectness, *(classes[k] for k in _lineage(head, class_id))]
 
 
 def class_score(network: NamedEngine, pixels: Pixels, wanted: str | int | None) -> Score:

@@ -1,14 +1,13 @@
 """The heads' outputs as boxes and scores: ``Network.boxes`` in ONNX nodes."""
 
-from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from darkrun.export.writer import FLOAT, INPUT, Writer
 from darkrun.formats.tree import Tree
-from darkrun.graph.layers.heads import Detection, GaussianYolo, Head, Region, Yolo
+from darkrun.graph.layers.heads import Head, Region
+from darkrun.program.heads import Block, Field, Layout
 from darkrun.program.primitives import Side
 
 _ENTRY = 4  # The axis of a box's numbers, in [N, rows, columns, anchors, numbers].
@@ -23,10 +22,49 @@ class Decoded(NamedTuple):
     objectness: str
 
 
-@singledispatch
-def decode(head: Head, out: Writer, y: str) -> Decoded:
+def decode(head: Layout, out: Writer, y: str) -> Decoded:
     """Decode ``y``, the head's output in the layout of the program."""
-    raise NotImplementedError(head.kind)
+    blocks: dict[Block, str] = {}
+
+    def read(field: Field, entries: slice = slice(None)) -> str:
+        if field.block not in blocks:
+            blocks[field.block] = _by_cell(head, field.block, out, y)
+        wanted = field.entries[entries]
+        if wanted.step == 1:
+            return out.slice(blocks[field.block], wanted.start, wanted.stop, _ENTRY)
+        return out.gather(blocks[field.block], wanted, _ENTRY)
+
+    offsets, raw = read(head.box, slice(2)), read(head.box, slice(2, 4))
+    centres = _centres(head, out, out.emit("Sigmoid", offsets) if head.raw_offset else offsets, y)
+    sizes = _sizes(head, out, raw, y)
+    if head.corner:
+        centres = out.emit("Add", centres, out.emit("Mul", sizes, head.corner))
+    objectness = read(head.objectness)
+    if head.classfix:
+        objectness = out.emit("Where", out.emit("Less", objectness, 0.5), 0, objectness)
+    if head.tree:
+        scores = _deepest_likely_class(out, read(head.classes), head.tree)
+    else:
+        scores = out.emit("Mul", read(head.classes), objectness)
+    if head.uncertainty:
+        doubt = out.emit("ReduceMean", read(head.uncertainty), axes=[_ENTRY])
+        scores = out.emit("Mul", scores, out.emit("Sub", 1, doubt))
+    return Decoded(centres, sizes, scores, objectness)
+
+
+def _is_flat(head: Layout) -> bool:
+    """Whether the output is a vector of several blocks, whose grid no input size changes."""
+    return head.box.block != head.classes.block
+
+
+def _by_cell(head: Layout, block: Block, out: Writer, y: str) -> str:
+    box = block.anchors, block.width
+    if block.planar:
+        return out.transpose(out.reshape(y, (*box, Side(0), Side(1))), (2, 3, 0, 1))
+    if not _is_flat(head):
+        return out.reshape(y, (Side(0), Side(1), *box))
+    start, stop = head.cells * block.after, head.cells * (block.after + box[0] * box[1])
+    return out.reshape(out.slice(y, start, stop), (*head.grid, *box))
 
 
 def _width_and_height(out: Writer, x: str) -> str:
@@ -34,17 +72,12 @@ def _width_and_height(out: Writer, x: str) -> str:
     return out.emit("Cast", sides, to=FLOAT)
 
 
-def _cell_corners(rows: int, columns: int) -> NDArray[np.int64]:
-    return np.stack(np.meshgrid(range(columns), range(rows)), axis=-1)[None, :, :, None]
-
-
-def _centres(out: Writer, offsets: str, y: str) -> str:
+def _centres(head: Layout, out: Writer, offsets: str, y: str) -> str:
     """Offsets within the cells of the grid of ``y``, as fractions of the picture."""
-    if y in out.planes:
-        rows, columns = out.planes[y]
-        return out.emit(
-            "Div", out.emit("Add", offsets, _cell_corners(rows, columns)), [columns, rows]
-        )
+    if _is_flat(head) or y in out.planes:
+        rows, columns = head.grid
+        corners = np.stack(np.meshgrid(range(columns), range(rows)), axis=-1)[None, :, :, None]
+        return out.emit("Div", out.emit("Add", offsets, corners), [columns, rows])
     for axis, unit in (1, [0, 1]), (2, [1, 0]):
         count = out.emit("Squeeze", out.length(offsets, axis))
         steps = out.emit("Range", 0, out.emit("Cast", count, to=FLOAT), 1)
@@ -53,42 +86,13 @@ def _centres(out: Writer, offsets: str, y: str) -> str:
     return out.emit("Div", offsets, _width_and_height(out, y))
 
 
-@decode.register
-def yolo(head: Yolo, out: Writer, y: str) -> Decoded:
-    by_anchor = out.reshape(y, (head.count, head.entries, Side(0), Side(1)))
-    cells = out.transpose(by_anchor, (2, 3, 0, 1))
-    box = np.arange(0, head.coords, head.coords // 4)  # A Gaussian head has its doubts between.
-    centres = _centres(out, out.gather(cells, box[:2], _ENTRY), y)
-    raw = out.gather(cells, box[2:], _ENTRY)
-    growth = (
-        out.emit("Mul", out.emit("Mul", raw, raw), 4) if head.new_coords else out.emit("Exp", raw)
-    )
-    sizes = out.emit("Div", out.emit("Mul", growth, head.anchors), _width_and_height(out, INPUT))
-    objectness = out.slice(cells, head.coords, head.coords + 1, _ENTRY)
-    scores = out.emit("Mul", out.slice(cells, head.coords + 1, head.entries, _ENTRY), objectness)
-    if isinstance(head, GaussianYolo):
-        doubt = out.emit("ReduceMean", out.gather(cells, box + 1, _ENTRY), axes=[_ENTRY])
-        scores = out.emit("Mul", scores, out.emit("Sub", 1, doubt))
-        if shift := {"left_top": 0.5, "right_bottom": -0.5}.get(head.yolo_point):
-            centres = out.emit("Add", centres, out.emit("Mul", sizes, shift))
-    return Decoded(centres, sizes, scores, objectness)
-
-
-@decode.register
-def region(head: Region, out: Writer, y: str) -> Decoded:
-    cells = out.reshape(y, (Side(0), Side(1), head.count, head.entries))
-    offsets, raw, objectness, classes = (
-        out.slice(cells, *run, _ENTRY) for run in [(0, 2), (2, 4), (4, 5), (5, head.entries)]
-    )
-    sizes = out.emit("Mul", out.emit("Exp", raw), head.anchors)
-    if head.classfix:
-        objectness = out.emit("Where", out.emit("Less", objectness, 0.5), 0, objectness)
-    if head.tree:
-        scores = _deepest_likely_class(out, classes, head.tree)
-    else:
-        scores = out.emit("Mul", classes, objectness)
-    centres = _centres(out, out.emit("Sigmoid", offsets), y)
-    return Decoded(centres, out.emit("Div", sizes, _width_and_height(out, y)), scores, objectness)
+def _sizes(head: Layout, out: Writer, raw: str, y: str) -> str:
+    if head.size_form != "plain":
+        raw = out.emit("Exp", raw) if head.size_form == "exp" else out.emit("Mul", raw, raw)
+    if head.anchor_unit == "picture":
+        return raw
+    units = _width_and_height(out, INPUT if head.anchor_unit == "pixel" else y)
+    return out.emit("Div", out.emit("Mul", raw, head.anchors), units)
 
 
 def _deepest_likely_class(out: Writer, classes: str, tree: Tree) -> str:
@@ -103,24 +107,6 @@ def _deepest_likely_class(out: Writer, classes: str, tree: Tree) -> str:
     products, numbers = out.slice(products, 0, count, _ENTRY), out.constant(np.arange(count))
     last = out.emit("ReduceMax", out.where_above(products, 0.5, numbers, -1), axes=[_ENTRY])
     return out.emit("Where", out.emit("Equal", numbers, last), products, 0)
-
-
-@decode.register
-def detection(head: Detection, out: Writer, y: str) -> Decoded:
-    parts, start = [], 0
-    for cell in (1, head.classes), (head.count, 1), (head.count, 4):
-        stop = start + head.side**2 * cell[0] * cell[1]
-        parts.append(out.reshape(out.slice(y, start, stop), (*head.grid, *cell)))
-        start = stop
-    classes, objectness, boxes = parts
-    corners = out.emit("Add", out.slice(boxes, 0, 2, _ENTRY), _cell_corners(*head.grid))
-    sizes = out.slice(boxes, 2, 4, _ENTRY)
-    return Decoded(
-        out.emit("Div", corners, head.side),
-        out.emit("Mul", sizes, sizes) if head.sqrt else sizes,
-        out.emit("Mul", classes, objectness),
-        objectness,
-    )
 
 
 def join(

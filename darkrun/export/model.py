@@ -15,6 +15,7 @@ from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Region
 from darkrun.graph.layers.recurrent import Recurrent
 from darkrun.network import Network
+from darkrun.program.heads import layout_of
 from darkrun.program.primitives import Side
 from darkrun.support.errors import ArgumentError, LimitError
 
@@ -84,8 +85,10 @@ def _boxes(graph: Graph, t: Translation) -> Outputs:
     heads = []
     for index, head in graph.heads.items():
         t.out.layer = index
-        heads.append((head, decoding.decode(head, t.out, t.names[t.program.outputs[index]])))
-    count = sum(head.count * head.grid[0] * head.grid[1] for head in graph.heads.values())
+        heads.append(
+            (head, decoding.decode(layout_of(head), t.out, t.names[t.program.outputs[index]]))
+        )
+    count = sum(layout_of(head).boxes for head in graph.heads.values())
     rows = count if INPUT in t.out.planes else "count"
     joined = decoding.join(t.out, heads, graph.classes)
     return {name: (value, (rows, numbers)) for name, (value, numbers) in joined.items()}

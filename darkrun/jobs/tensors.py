@@ -12,7 +12,6 @@ from darkrun.formats.files import replacing
 from darkrun.jobs.records import Record
 from darkrun.media.pictures import read_pixels, size_of
 from darkrun.support.errors import PathLike
-from darkrun.vision import steps
 from darkrun.vision.classifier import read_channels
 from darkrun.vision.placement import place
 from darkrun.weights.values import Floats
@@ -51,6 +50,6 @@ def tensors_of(
     """``forward`` on a picture that is prepared as ``detect`` or ``classify`` would."""
     graph, indexes = network.graph, tuple(dict.fromkeys(network.layer_indexes(layers)))
     pixels = read_pixels(picture, channels=read_channels(graph))[..., : graph.input_shape.c]
-    x = steps.fit(pixels, place(graph, size_of(pixels), letterbox), network.backend)
+    x = network.backend.fit(pixels, place(graph, size_of(pixels), letterbox))
     outputs = dict(zip(indexes, network.forward(x, layers=indexes), strict=True))
     return Tensors(os.fspath(picture), size_of(pixels), x, outputs)

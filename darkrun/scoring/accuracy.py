@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from darkrun.backends.reference.pictures import overlap
 from darkrun.formats.labels import Label
 from darkrun.scoring.curves import RECALLS, Curve, draw_curves
-from darkrun.vision.reference import overlap
 from darkrun.weights.values import Floats
 
 Flags = NDArray[np.bool_]

@@ -2,16 +2,15 @@
 
 import numpy as np
 
+from darkrun.backends.reference.pictures import multiply_by_ancestors
 from darkrun.engine import Engine
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.normalizing import Softmax
 from darkrun.media.pictures import Pixels, size_of
 from darkrun.support.arguments import whole_number
 from darkrun.support.errors import ArgumentError
-from darkrun.vision import steps
 from darkrun.vision.classes import NamedEngine, names_of
 from darkrun.vision.placement import is_classifier, place
-from darkrun.vision.reference import multiply_by_ancestors
 from darkrun.vision.results import Classification
 from darkrun.weights.values import Floats
 
@@ -33,7 +32,7 @@ def require_classifier(graph: Graph) -> None:
 def class_scores(network: Engine, pixels: Pixels) -> Floats:
     graph = network.graph
     placement = place(graph, size_of(pixels))
-    x = steps.fit(pixels[..., : graph.input_shape.c], placement, network.backend)
+    x = network.backend.fit(pixels[..., : graph.input_shape.c], placement)
     scores, last = network.forward(x)[0].ravel(), graph.layers[graph.outputs[0]]
     if isinstance(last, Softmax) and last.tree:
         multiply_by_ancestors(scores, last.tree)

@@ -3,27 +3,28 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.engine import Engine
+from darkrun.backends.placement import Placement
+from darkrun.engine import Engine, executable_of
 from darkrun.media.pictures import Pixels, size_of
-from darkrun.vision import steps, tiling
+from darkrun.program.heads import Candidates, decodable_heads
+from darkrun.support.limits import allocating
+from darkrun.vision import tiling
 from darkrun.vision.classes import NamedEngine, names_of
-from darkrun.vision.heads import Candidates, decodable_heads
 from darkrun.vision.options import DetectOptions
-from darkrun.vision.placement import Placement, place
+from darkrun.vision.placement import place
 from darkrun.vision.results import Detections
 from darkrun.weights.values import Floats
 
 
+@allocating("the network")
 def find_candidates(
     engine: Engine, pixels: Pixels, placement: Placement, threshold: float
 ) -> Candidates:
     """The boxes with a score above ``threshold``, as fractions of the network's input."""
-    if engine.backend.name == "cuda" and not engine.program.state:
-        from darkrun.vision import cuda
-
-        return cuda.find_candidates(engine, pixels, placement, threshold)
-    outputs = engine.forward(steps.fit(pixels, placement, engine.backend))
-    return steps.decode(engine.graph, outputs, threshold, engine.backend)
+    graph, backend = engine.graph, engine.backend
+    if engine.program.state:  # Which only ``forward`` carries on.
+        return backend.decode(graph, engine.forward(backend.fit(pixels, placement)), threshold)
+    return backend.find_candidates(executable_of(engine), graph, pixels, placement, threshold)
 
 
 class Detector:
@@ -51,10 +52,10 @@ class Detector:
         if self._agnostic:
             self._drop_unwanted(rows)
             rivals = np.column_stack([rows[:, :5], rows[:, 5:].max(axis=1)])
-            order = steps.suppress(rivals, self.options.nms, self._power, self.network.backend)
+            order = self.network.backend.suppress(rivals, self.options.nms, self._power)
             rows[rivals[:, 5] == 0, 5:] = 0
         elif self.options.nms:
-            order = steps.suppress(rows, self.options.nms, self._power, self.network.backend)
+            order = self.network.backend.suppress(rows, self.options.nms, self._power)
         else:
             order = np.arange(len(rows))
         self._drop_unwanted(rows)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.vision.placement import Sides
+from darkrun.backends.placement import Sides
 from darkrun.weights.values import Floats
 
 View = tuple[

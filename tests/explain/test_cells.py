@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import darkrun
+from darkrun.backends.placement import Placement
 from darkrun.explain.cells import Ruler, rulers_of, spread
-from darkrun.vision.placement import Placement
 from tests.cfgs import graph
 
 CONV = "[convolutional] activation=linear"

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 from darkrun.backends import Backend
+from darkrun.backends.placement import Placement
+from darkrun.backends.reference.pictures import overlap
 from darkrun.formats.labels import label_path, read_labels
 from darkrun.media.pictures import size_of
 from darkrun.scoring import accuracy
-from darkrun.vision import steps
-from darkrun.vision.placement import Placement
-from darkrun.vision.reference import overlap
 from tests.models import recorded_model
 
 DETECTORS = {
@@ -38,7 +37,7 @@ def test_the_input_is_darknets_to_the_bit(shared, backend):
         with np.load(path) as file:
             pixels, want = file["rgb"], file["tensor"]
         way = getattr(Placement, ways[path.name.split("-")[0]])
-        got = steps.fit(pixels, way(size_of(pixels), want.shape[:0:-1]), Backend(backend))
+        got = Backend(backend).fit(pixels, way(size_of(pixels), want.shape[:0:-1]))
         np.testing.assert_array_equal(got[0], want, path.name)
 
 

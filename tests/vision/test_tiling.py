@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from darkrun.backends.reference.pictures import overlap
 from darkrun.vision import tiling
-from darkrun.vision.reference import overlap
 from tests.models import SCENE, assert_same_detections, recorded_model, small_detector
 
 SIZE = (700, 500)

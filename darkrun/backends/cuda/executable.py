@@ -95,6 +95,7 @@ class CudaExecutable:
         self, device: Device, program: Program, results: Sequence[Tensor], half: bool
     ) -> None:
         self.device, self.program, self.results = device, program, tuple(results)
+        self.half = half
         self._dtype: type[np.floating[Any]] = np.float16 if half else np.float32
         self._steps = fuse(program, results)
         self._layout = lay_out(program, self._steps, results)
@@ -117,7 +118,7 @@ class CudaExecutable:
                 batch.send(inputs if count <= self._largest else [x[turn] for x in inputs])
                 batch.compute()
                 batch.fetch([output[turn] for output in outputs])
-        if self._dtype is np.float16 and not all(np.isfinite(y).all() for y in outputs):
+        if self.half and not all(np.isfinite(y).all() for y in outputs):
             warn_of_overflow()
         return outputs
 

@@ -7,8 +7,7 @@ import numpy as np
 from darkrun.engine import Engine
 from darkrun.graph.keys import Keys
 from darkrun.graph.layers.heads import Region, Yolo
-from darkrun.vision import steps
-from darkrun.vision.heads import layouts
+from darkrun.program.heads import layout_of, layouts
 from darkrun.weights.values import Floats
 
 
@@ -18,7 +17,7 @@ def region_rows(engine: Engine, outputs: Sequence[Floats], nms: bool) -> dict[in
     pictures = [_every_box(engine, [y[n : n + 1] for y in outputs]) for n in range(len(outputs[0]))]
     found, start = {}, 0
     for (index, head), output in zip(graph.heads.items(), outputs, strict=True):
-        stop = start + head.grid[0] * head.grid[1] * head.count
+        stop = start + layout_of(head).boxes
         rows = np.stack([picture[start:stop, : 5 + head.classes] for picture in pictures])
         if isinstance(head, Region):  # Darknet reports its objectness as 1.
             rows[..., 4] = output[..., 4].reshape(len(rows), -1)
@@ -27,14 +26,14 @@ def region_rows(engine: Engine, outputs: Sequence[Floats], nms: bool) -> dict[in
         scores *= scores > keys.number("thresh", 0.2 if isinstance(head, Yolo) else 0.001)
         limit = keys.number("nms_threshold", 0) if isinstance(head, Yolo) else 0.4
         for picture in rows if nms and limit > 0 else ():
-            steps.suppress(picture, limit, None, engine.backend)
+            engine.backend.suppress(picture, limit, None)
         found[index], start = rows, stop
     return found
 
 
 def _every_box(engine: Engine, outputs: Sequence[Floats]) -> Floats:
     """Darknet leaves out a box whose objectness is NaN, but scripts count on its row."""
-    rows, index = steps.decode(engine.graph, outputs, -np.inf, engine.backend, every=True)
+    rows, index = engine.backend.decode(engine.graph, outputs, -np.inf, every=True)
     count = sum(layout.boxes for layout in layouts(engine.graph))
     if len(rows) == count:
         return rows

@@ -1,4 +1,4 @@
-"""The layers that end a network. Decoding their output into boxes is left to ``vision``."""
+"""The layers that end a network. Decoding their output into boxes is left to the backend."""
 
 from collections.abc import Iterable
 from itertools import accumulate
@@ -8,6 +8,7 @@ import numpy as np
 from darkrun.graph.layers.heads import Detection, Region, Yolo
 from darkrun.graph.layers.normalizing import Softmax
 from darkrun.program import primitives
+from darkrun.program.heads import layout_of
 from darkrun.program.lowering.core import Lowered, lower_layer
 from darkrun.program.primitives import Activate, Rearrange, Runs, Side
 from darkrun.program.program import Tensor
@@ -27,23 +28,22 @@ def softmax(layer: Softmax, p: Lowered, x: Tensor) -> Tensor:
 
 @lower_layer.register
 def yolo(layer: Yolo, p: Lowered, x: Tensor) -> Tensor:
-    entry = np.arange(layer.source.c) % layer.entries
-    step = layer.coords // 4  # A Gaussian head has an uncertainty after each coordinate.
-    centres, sizes = np.isin(entry, [0, step]), np.isin(entry, [2 * step, 3 * step])
+    box = layout_of(layer).box
     if not layer.new_coords:
-        x = p.emit(Activate("logistic", spare=tuple(np.flatnonzero(sizes).tolist())), x)
+        x = p.emit(Activate("logistic", spare=tuple(box.channels(slice(2, 4)))), x)
+    centres = np.isin(np.arange(layer.source.c), box.channels(slice(2)))
     scale = layer.scale_x_y
     return p.affine(x, np.where(centres, scale, 1), np.where(centres, (1 - scale) / 2, 0))
 
 
 @lower_layer.register
 def region(layer: Region, p: Lowered, x: Tensor) -> Tensor:
-    channels = layer.source.c
-    raw = tuple(c for c in range(channels) if c % layer.entries != layer.coords)
+    channels, layout = layer.source.c, layout_of(layer)
+    raw = tuple(sorted(layout.box.channels() + layout.classes.channels()))
     y = p.emit(Activate("logistic", spare=raw), x)
     if layer.tree or layer.softmax:
         groups = layer.tree.groups if layer.tree else [layer.classes]
-        starts = range(layer.coords + 1, channels, layer.entries)
+        starts = layout.classes.channels(slice(1))
         y = p.emit(primitives.Softmax(tuple(run for s in starts for run in _runs(s, groups))), y)
     shape = (channels, Side(0), Side(1))
     return p.emit(Rearrange(shape, (1, 2, 0), shape), y)
@@ -52,5 +52,6 @@ def region(layer: Region, p: Lowered, x: Tensor) -> Tensor:
 @lower_layer.register
 def detection(layer: Detection, p: Lowered, x: Tensor) -> Tensor:
     y = p.flatten(x)
-    runs = _runs(0, [layer.classes] * layer.side**2)
+    cells = layout_of(layer).cells
+    runs = _runs(layout_of(layer).classes.strides(cells).start, [layer.classes] * cells)
     return p.emit(primitives.Softmax(runs), y) if layer.softmax else y

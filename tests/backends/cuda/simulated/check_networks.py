@@ -9,8 +9,7 @@ from numba import cuda
 from numpy.testing import assert_array_equal
 
 import darkrun
-from darkrun.backends.cuda import HALF_TOLERANCE, executable
-from darkrun.vision import cuda as vision
+from darkrun.backends.cuda import HALF_TOLERANCE, executable, pictures
 from darkrun.vision.detector import find_candidates
 from darkrun.vision.placement import place
 from tests.conformance import assert_close
@@ -171,7 +170,7 @@ HEADS = {
 
 @pytest.mark.parametrize("kind", HEADS)
 def test_candidates_of_each_kind_of_head(kind, monkeypatch, rng):
-    monkeypatch.setattr(vision, "_USUAL_BOXES", 8)
+    monkeypatch.setattr(pictures, "_USUAL_BOXES", 8)
     channels, head = HEADS[kind]
 
     def build(net):

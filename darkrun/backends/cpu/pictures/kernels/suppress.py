@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from darkrun.backends.cpu.pictures.kernels.calls import Suppress
 from darkrun.native.abi import FloatPtr
 from darkrun.native.entry import inline, kernel
-from darkrun.vision.kernels.calls import Suppress
 
 ZERO, HALF = np.float32(0), np.float32(0.5)
 NONE = -1

@@ -1,5 +1,5 @@
 """The unit that holds all three kernels: a picture needs each, and one compile is the quickest."""
 
-from darkrun.vision.kernels import decode, resize, suppress
+from darkrun.backends.cpu.pictures.kernels import decode, resize, suppress
 
 __all__ = ["decode", "resize", "suppress"]

@@ -9,17 +9,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from darkrun.backends.cpu.pictures import decode, fit, suppress
 from darkrun.backends.cuda.executable import Batch, CudaExecutable, warn_of_overflow
 from darkrun.backends.cuda.kernels import pictures
 from darkrun.backends.cuda.kernels.pictures import LABELS
-from darkrun.engine import Engine, executable_of
+from darkrun.backends.placement import MARGIN, Placement
+from darkrun.graph.graph import Graph
 from darkrun.graph.shape import Shape
-from darkrun.media.pictures import Pixels
-from darkrun.vision import steps
-from darkrun.vision.heads import Candidates, Layout, Strides, layouts
-from darkrun.vision.kernels import calls
-from darkrun.vision.placement import MARGIN, Placement
+from darkrun.program.heads import Candidates, Layout, layouts
 from darkrun.weights.values import Floats
+
+__all__ = ["decode", "find_candidates", "fit", "suppress"]  # Alone, each is sooner done on the CPU.
 
 _USUAL_BOXES = 128  # These come back with the count. More cost a second copy.
 
@@ -27,21 +27,23 @@ _ends: "WeakKeyDictionary[Batch, _Ends]" = WeakKeyDictionary()
 
 
 def find_candidates(
-    engine: Engine, pixels: Pixels, placement: Placement, threshold: float
+    executable: CudaExecutable,
+    graph: Graph,
+    pixels: NDArray[np.uint8],
+    placement: Placement,
+    threshold: float,
 ) -> Candidates:
-    executable = executable_of(engine)
-    assert isinstance(executable, CudaExecutable)
     with executable.device.held():
         batch = executable.batch(1)
         if batch not in _ends:
-            _ends[batch] = _Ends(executable, layouts(engine.graph))
+            _ends[batch] = _Ends(executable, layouts(graph))
         ends = _ends[batch]
         ends.send(pixels, placement, threshold)
         batch.compute()
         outputs = ends.outputs(ends.fetch())
-        if engine.precision == "float16" and not ends.finite():
+        if executable.half and not ends.finite():
             warn_of_overflow()
-        return steps.decode(engine.graph, outputs, threshold, engine.backend)
+        return decode(graph, outputs, threshold, every=False)
 
 
 class _Ends:
@@ -61,7 +63,7 @@ class _Ends:
                 Shape(head.per_cell, *head.grid),
                 *(space.device.upload(entries), self._limit, self._listed),
                 source=space.layout.offsets[tensor],
-                depth=head.classes if head.form & calls.LISTS_ALL else 0,
+                depth=len(head.classes.entries) if head.lists_all else 0,
                 width=self._width,
                 mode=number,
             )
@@ -75,7 +77,7 @@ class _Ends:
         self._view: tuple[Placement, bool] | None = None
         self._threshold: float | None = None
 
-    def send(self, pixels: Pixels, placement: Placement, threshold: float) -> None:
+    def send(self, pixels: NDArray[np.uint8], placement: Placement, threshold: float) -> None:
         flipped = pixels.strides[2] < 0  # A view of a BGR frame, which the GPU turns round sooner.
         if self._view != (placement, flipped):
             self._view = None
@@ -134,11 +136,8 @@ class _Ends:
 
 def _entries(head: Layout) -> NDArray[np.int32]:
     """Where the objectness, each class value and each of the box's numbers lie."""
-
-    def places(strides: Strides, count: int, step: int) -> list[tuple[int, int, int]]:
-        return [(strides.start + i * step, strides.cell, strides.anchor) for i in range(count)]
-
-    each = 2 if head.form & calls.UNCERTAIN else 1  # An uncertainty follows each coordinate.
-    box = places(head.box, 4 * each, head.box.entry // each)
-    values = places(head.values, head.classes, head.values.entry)
-    return np.array(places(head.objectness, 1, 0) + values + box, np.int32)
+    places = []
+    for field in filter(None, (head.objectness, head.classes, head.box, head.uncertainty)):
+        at = field.strides(head.cells)
+        places += [(at.start + i * at.entry, at.cell, at.anchor) for i in range(len(field.entries))]
+    return np.array(places, np.int32)

@@ -7,7 +7,7 @@ from darkrun.native.abi import BytePtr, FloatPtr, IntPtr, WordPtr, defined_in
 WORD_CHANNELS = 4  # The most for which two pixels fit one word.
 
 
-@defined_in("vision")
+@defined_in("pictures")
 class Resize(NamedTuple):
     """Bilinear sampling of bytes into planes of floats, as ``placement.Taps`` describes it."""
 
@@ -31,9 +31,9 @@ class Resize(NamedTuple):
     lines: FloatPtr  # Room for 2 × channels × padded.
 
 
-@defined_in("vision")
+@defined_in("pictures")
 class Decode(NamedTuple):
-    """Append one head's boxes to ``rows``. The fields from ``form`` on are ``heads.Layout``'s."""
+    """Append one head's boxes to ``rows``. The fields from ``anchors`` on give its ``Layout``."""
 
     output: FloatPtr
     rows: FloatPtr
@@ -45,7 +45,6 @@ class Decode(NamedTuple):
     every: int
     anchors: FloatPtr
     parents: IntPtr
-    form: int
     grid_rows: int
     grid_columns: int
     per_cell: int
@@ -61,16 +60,21 @@ class Decode(NamedTuple):
     class_cell: int
     class_anchor: int
     class_entry: int
+    uncertainty: int  # From a coordinate to its uncertainty, or 0.
+    size_form: int
     corner: float
+    raw_offset: int
+    lists_all: int
+    hides_objectness: int
+    classfix: int
+    tree: int
 
 
-# The flags that make up a head's form.
-SQUARE_SIZE, EXP_SIZE, RAW_CENTRE, UNCERTAIN, TREE, CLASSFIX, LISTS_ALL, HIDES_OBJECTNESS = (
-    1 << bit for bit in range(8)
-)
+PLAIN_SIZE, SQUARE_SIZE, EXP_SIZE = range(3)
+SIZE_FORMS = {"plain": PLAIN_SIZE, "square": SQUARE_SIZE, "exp": EXP_SIZE}
 
 
-@defined_in("vision")
+@defined_in("pictures")
 class Suppress(NamedTuple):
     """Darknet's NMS, in place."""
 

@@ -1,16 +1,15 @@
-"""The steps round a forward pass on the kernels; the twins of those in ``reference``."""
+"""From a picture's bytes to the network's input."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darkrun.backends.cpu.memory import allocate, whole_lines
+from darkrun.backends.cpu.pictures.kernels.calls import WORD_CHANNELS, Resize
 from darkrun.backends.cpu.plan import COMMON_UNITS
-from darkrun.graph.graph import Graph
-from darkrun.media.pictures import Pixels
+from darkrun.backends.placement import MARGIN, Placement
 from darkrun.native import library
 from darkrun.native.abi import (
     FIRST_FREE_SLOT,
@@ -22,15 +21,15 @@ from darkrun.native.abi import (
     IntPtr,
     WordPtr,
 )
-from darkrun.native.tape import Tape, call
+from darkrun.native.cores import available_cores
+from darkrun.native.tape import Tape
 from darkrun.native.target import Target, current
-from darkrun.vision.heads import Candidates, layouts
-from darkrun.vision.kernels.calls import WORD_CHANNELS, Decode, Resize, Suppress
-from darkrun.vision.placement import MARGIN, Placement
 from darkrun.weights.values import Floats
 
 _TASK_ROWS = 32  # Each task repeats a line of the one before; longer ones share out less evenly.
 _MOST_THREADS = 4  # Waking more takes longer than their share of the work.
+
+_default_threads = cache(available_cores)  # It reads files, which takes as long as a resize.
 
 
 class _Resizing(Tape):
@@ -38,10 +37,10 @@ class _Resizing(Tape):
     tables: tuple[NDArray[Any], ...]  # It points into them, so they must live as long as it does.
 
 
-def fit(pixels: Pixels, placement: Placement, threads: int) -> Floats:
+def fit(pixels: NDArray[np.uint8], placement: Placement, threads: int | None) -> Floats:
     if pixels.shape[2] > 1 and pixels.strides[2] == 0:  # Grey, repeated.
         return fit(pixels[..., :1], placement, threads).repeat(pixels.shape[2], axis=1)
-    threads = min(threads, _MOST_THREADS)
+    threads = min(threads or _default_threads(), _MOST_THREADS)
     out = allocate(pixels.shape[2], *placement.input[::-1])
     if placement.inner != placement.input:
         rows, columns = placement.window
@@ -109,56 +108,3 @@ def _resizing(
     tape.scratch = 2 * padded * (1 + channels)
     tape.tables = offsets, weights, row_taps, row_weights
     return tape
-
-
-def decode(graph: Graph, outputs: Sequence[Floats], threshold: float, every: bool) -> Candidates:
-    heads, target = layouts(graph), current()
-    most, length = sum(head.boxes for head in heads), 5 + max(head.classes for head in heads)
-    rows, index = np.empty((most, length), np.float32), np.empty(most, np.int32)
-    count, first = np.zeros(1, np.int32), 0
-    results = FloatPtr.to(rows), length, IntPtr.to(index), IntPtr.to(count)
-    for head, given in zip(heads, outputs, strict=True):
-        output = np.ascontiguousarray(given, np.float32)
-        arguments = Decode(
-            FloatPtr.to(output),
-            *results,
-            first,
-            threshold,
-            every,
-            FloatPtr.to(head.anchors),
-            IntPtr.to(head.parents),
-            head.form,
-            *head.grid,
-            head.per_cell,
-            head.classes,
-            *head.box,
-            *head.objectness[:3],
-            *head.values,
-            head.corner,
-        )
-        call(arguments, target)
-        first += head.boxes
-    return Candidates(rows[: count[0]].copy(), index[: count[0]].copy())
-
-
-def suppress(rows: Floats, limit: float, power: float | None) -> NDArray[np.intp]:
-    assert rows.dtype == np.float32
-    assert rows.flags.c_contiguous
-    count, work = len(rows), np.empty((5, len(rows)), np.int32)
-    work[0] = np.arange(count)
-    start = IntPtr.to(work)
-    arguments = Suppress(
-        rows=FloatPtr.to(rows),
-        row_count=count,
-        classes=rows.shape[1] - 5,
-        limit=limit,
-        penalised=power is not None,
-        power=power or 0,
-        ranks=start,
-        order=start + count,
-        spare=start + 2 * count,
-        cells=start + 3 * count,
-        scores=FloatPtr(start + 4 * count),
-    )
-    call(arguments, current())
-    return np.argsort(work[0])

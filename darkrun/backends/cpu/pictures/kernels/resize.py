@@ -5,6 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
+from darkrun.backends.cpu.pictures.kernels.calls import Resize
 from darkrun.native.abi import FloatPtr
 from darkrun.native.entry import WORD, inline, kernel
 from darkrun.native.intrinsics import instruction, word
@@ -21,7 +22,6 @@ from darkrun.native.simd import (
     store,
     unpack,
 )
-from darkrun.vision.kernels.calls import Resize
 
 WORDS = ir.VectorType(WORD, LANES)
 

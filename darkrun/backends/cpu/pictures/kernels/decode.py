@@ -4,19 +4,9 @@ import math
 
 import numpy as np
 
+from darkrun.backends.cpu.pictures.kernels.calls import EXP_SIZE, SQUARE_SIZE, Decode
 from darkrun.native.abi import FloatPtr
 from darkrun.native.entry import inline, kernel
-from darkrun.vision.kernels.calls import (
-    CLASSFIX,
-    EXP_SIZE,
-    HIDES_OBJECTNESS,
-    LISTS_ALL,
-    RAW_CENTRE,
-    SQUARE_SIZE,
-    TREE,
-    UNCERTAIN,
-    Decode,
-)
 
 ZERO, QUARTER, HALF, ONE = (np.float32(value) for value in (0, 0.25, 0.5, 1))
 
@@ -25,11 +15,11 @@ ZERO, QUARTER, HALF, ONE = (np.float32(value) for value in (0, 0.25, 0.5, 1))
 def write_box(d: Decode, box: FloatPtr, cell: int, anchor: int, row: FloatPtr) -> None:
     for axis in range(2):
         offset, size = box[axis * d.box_entry], box[(2 + axis) * d.box_entry]
-        if d.form & RAW_CENTRE:
+        if d.raw_offset:
             offset = ONE / (ONE + math.exp(-offset))
-        if d.form & EXP_SIZE:
+        if d.size_form == EXP_SIZE:
             size = math.exp(size)
-        elif d.form & SQUARE_SIZE:
+        elif d.size_form == SQUARE_SIZE:
             size *= size
         size *= d.anchors[2 * anchor + axis]
         position = np.float32(cell // d.grid_columns if axis else cell % d.grid_columns)
@@ -70,27 +60,27 @@ def decode(d: Decode) -> None:
         for anchor in range(d.per_cell):
             at = d.objectness_start + cell * d.objectness_cell + anchor * d.objectness_anchor
             objectness = d.output[at]
-            if d.form & CLASSFIX and objectness < HALF:
+            if d.classfix and objectness < HALF:
                 objectness = ZERO
             passes = objectness > d.threshold
-            if not passes and not d.form & LISTS_ALL:
+            if not passes and not d.lists_all:
                 continue
             row = d.rows + count * d.row_length
             box = d.output + (d.box_start + cell * d.box_cell + anchor * d.box_anchor)
             values = d.output + (d.class_start + cell * d.class_cell + anchor * d.class_anchor)
             factor = objectness
-            if d.form & UNCERTAIN:
+            if d.uncertainty:
                 doubt = ZERO
                 for coordinate in range(4):
-                    doubt += box[coordinate * d.box_entry + d.box_entry // 2]
+                    doubt += box[coordinate * d.box_entry + d.uncertainty]
                 factor *= ONE - doubt * QUARTER
-            if d.form & TREE:
+            if d.tree:
                 scoring = write_tree_scores(d, values, passes, row + 5)
             else:
                 scoring = write_scores(d, values, factor, row + 5)
             if scoring or d.every:
                 write_box(d, box, cell, anchor, row)
-                row[4] = ONE if d.form & HIDES_OBJECTNESS else objectness
+                row[4] = ONE if d.hides_objectness else objectness
                 d.indexes[count] = d.first_index + cell * d.per_cell + anchor
                 count += d.every or math.isfinite(row[0] + row[1] + row[2] + row[3])
     d.listed[0] = count

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from darkrun.backends.cpu import pictures as compiled
+from darkrun.backends.placement import Placement
+from darkrun.backends.reference import pictures as reference
 from darkrun.media.pictures import size_of
 from darkrun.native import target
-from darkrun.vision import compiled, reference
-from darkrun.vision.heads import origin
-from darkrun.vision.placement import Placement
+from darkrun.program.heads import origin
 from tests.conformance import case, cases
 from tests.guards import guarded
 
@@ -62,14 +63,14 @@ def test_decode_matches_reference(threshold, every, rng):
         np.testing.assert_allclose(got.rows, want.rows, 1e-5, 1e-6, err_msg=example.name)
 
 
-@pytest.mark.parametrize("steps", [compiled, reference])
+@pytest.mark.parametrize("pictures", [compiled, reference])
 @pytest.mark.parametrize("wild", [np.nan, np.inf, 1e3])
-def test_a_box_without_a_finite_size_is_no_candidate(steps, wild):
+def test_a_box_without_a_finite_size_is_no_candidate(pictures, wild):
     graph = case("yolo").load(backend="reference").graph
     (head,) = graph.heads.values()
     output = np.ones((head.count, head.entries, *head.grid), np.float32)
     output[1, 2, 0, 1] = wild
-    index = steps.decode(graph, [output], 0.5, every=False).index
+    index = pictures.decode(graph, [output], 0.5, every=False).index
     (lost,) = set(range(output[:, 0].size)) - set(index.tolist())
     assert origin(graph, lost) == (*graph.heads, 0, 1, 1)
 
@@ -96,8 +97,8 @@ def test_suppress_matches_reference(limit, power, rng):
         np.testing.assert_array_equal(got, want)
 
 
-@pytest.mark.parametrize("steps", [compiled, reference])
-def test_a_tie_goes_to_the_box_that_the_class_before_preferred(steps):
+@pytest.mark.parametrize("pictures", [compiled, reference])
+def test_a_tie_goes_to_the_box_that_the_class_before_preferred(pictures):
     rows = np.float32([[0.5, 0.5, 0.2, 0.2, 1, 0.3, 0.9], [0.51, 0.5, 0.2, 0.2, 1, 0.4, 0.9]])
-    assert steps.suppress(rows, 0.45, None).tolist() == [1, 0]
+    assert pictures.suppress(rows, 0.45, None).tolist() == [1, 0]
     np.testing.assert_array_equal(rows[:, 5:], np.float32([[0, 0], [0.4, 0.9]]))

@@ -1,0 +1,1 @@
+"""Resizing, decoding and NMS. ``calls`` is plain Python; the rest import Numba."""

@@ -1,1 +1,0 @@
-"""The compiled steps round a forward pass. ``calls`` is plain Python; the rest import Numba."""
