@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -11,7 +12,11 @@ from darkrun.engine import in_float32
 from darkrun.explain import explaining
 from darkrun.graph.graph import Graph, Size, as_size, read_cfg
 from darkrun.media.pictures import Picture, read_pixels, source_of
-from darkrun.pipeline.feed import feed
+from darkrun.media.sources import find, with_copies
+from darkrun.pipeline import questions
+from darkrun.pipeline.loop import outcomes, successes
+from darkrun.pipeline.work import Worker
+from darkrun.program.heads import decodable_heads
 from darkrun.scoring import evaluation
 from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.scoring.dataset import Data, read_dataset
@@ -102,11 +107,12 @@ class Network(NamedEngine):
         a camera's number, a stream's address. Another thread iterates it and reads a few ahead.
         A bad source raises, unless its error can go to ``on_error``.
         """
-        detector = Detector(self, DetectOptions.checked(self, **options))
+        decodable_heads(self.graph)
+        worker = Worker(self, partial(questions.detections, DetectOptions.checked(self, **options)))
         if on_error is not None and not callable(on_error):
             raise ArgumentError(f"on_error is {on_error!r}", "give a function, such as print")
-        items = feed(sources, self.graph.input_shape.c, bgr, on_error)
-        return (detector(item.picture, item.source, item.frame) for item in items)
+        items = with_copies(find(sources), self.graph.input_shape.c, bgr)
+        return (found for found, _ in successes(outcomes(worker, items), on_error))
 
     def classify(self, picture: Picture, *, top: int = 5, bgr: bool = False) -> Classification:
         """The ``top`` likeliest classes of a picture."""

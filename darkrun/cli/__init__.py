@@ -4,10 +4,12 @@ import errno
 import importlib
 import io
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -55,7 +57,8 @@ class _Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _termination_as_ctrl_c():
+                return super().invoke(ctx)
         except (DarkrunError, DarkrunWarning) as error:
             complain("error", error)
         except MemoryError:
@@ -69,6 +72,25 @@ class _Group(click.Group):
                 ctx.exit(PIPE_CLOSED)
             complain("error", f"{error.filename or 'standard output'}: {error.strerror or error}")
         ctx.exit(1)
+
+
+@contextmanager
+def _termination_as_ctrl_c() -> Iterator[None]:
+    """``kill``, ``timeout`` and service managers must not cost a file that is being written."""
+
+    def interrupt(*_: object) -> None:
+        # ``timeout`` signals twice, and the second would break off the closing of files.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        raise KeyboardInterrupt
+
+    if threading.current_thread() is not threading.main_thread():  # Only that one has signals.
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _discard_output() -> None:

@@ -1,7 +1,6 @@
 """``darkrun darknet``."""
 
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import click
 
 from darkrun.cli import options
 from darkrun.cli.terminal import complain, progress_bar
-from darkrun.support.errors import ArgumentError, DarkrunError, listed, printable, quoted, warn
+from darkrun.support.errors import ArgumentError, listed, printable, quoted, warn
 
 
 class _Action(NamedTuple):
@@ -92,7 +91,8 @@ def command(context: click.Context, /, words: Sequence[str], **loading: Any) -> 
     classifier valid   DATA CFG WEIGHTS
         -t K
 
-    Without a PICTURE, paths are read from standard input, one a line.
+    PICTURE and VIDEO are any source that infer takes. Without a PICTURE, paths are read from
+    standard input, one a line.
 
     \b
     Examples:
@@ -107,24 +107,17 @@ def command(context: click.Context, /, words: Sequence[str], **loading: Any) -> 
     from darkrun.formats.data import read_data
     from darkrun.network import load
 
-    data, encoding, failures = files.get("DATA", _COCO_DATA), loading["encoding"], []
+    data, encoding = files.get("DATA", _COCO_DATA), loading["encoding"]
     names = None
     if "DATA" in files or os.path.isfile(data):
         keys = ("labels", "names") if name == "classifier valid" else ("names", "labels")
         names = read_data(data, encoding).file(*keys)
     network = load(files["CFG"], files.get("WEIGHTS"), names=names, **loading)
-
-    def go_on(error: DarkrunError) -> None:
-        complain("error", error)
-        failures.append(error)
-
     source, say = files.get("PICTURE", files.get("VIDEO")), partial(click.echo, nl=False)
-    lines = sys.stdin.buffer if sys.stdin else ()
-    run = commands.Run(
-        network, data, names, source, encoding, lines, say, go_on, progress_bar, **flags
-    )
+    on_error = partial(complain, "error")
+    run = commands.Run(network, data, names, source, encoding, say, on_error, progress_bar, **flags)
     getattr(commands, _ACTIONS[name].function)(run)
-    context.exit(1 if failures else 0)
+    context.exit(1 if run.failures else 0)
 
 
 def _parse(words: list[str]) -> tuple[str, dict[str, str], dict[str, Any]]:
@@ -155,7 +148,7 @@ def _split(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     flags: dict[str, Any] = {}
     for word in rest:
         flag = _SYNONYMS.get(word, word)
-        if not word.startswith("-"):
+        if word == "-" or not word.startswith("-"):
             plain.append(word)
         elif flag not in _FLAGS:
             raise _unsupported(f"the flag {quoted(word)}", sorted(_FLAGS))

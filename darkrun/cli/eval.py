@@ -76,7 +76,7 @@ def command(
     network = darkrun.load(model, **loading)
     dataset = read_dataset(data, loading["encoding"])
     if plot is not None:
-        check_output(plot, dataset.pictures, "one of the pictures to score")
+        check_output(plot, dataset.pictures)
         if not network.graph.heads:
             raise click.UsageError("--plot draws a detector's curves, and this is no detector")
     top_given = click.get_current_context().get_parameter_source("top") != ParameterSource.DEFAULT

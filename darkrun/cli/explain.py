@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from darkrun.cli import options
-from darkrun.support.errors import printable
+from darkrun.support.errors import ArgumentError, printable
 
 
 @click.command("explain")
@@ -47,12 +47,16 @@ def command(model: str, image: str, output: str, **given: Any) -> None:
       darkrun explain model.cfg dog.jpg --class bicycle --method gradient --output why.png
       darkrun explain model.cfg dog.jpg --method features --layer 4 --output layer4.png
     """
+    from darkrun.media.sources import only_picture
     from darkrun.media.writing import check_output, save_image
     from darkrun.network import load
 
-    check_output(output, [image], "the picture to explain")
+    picture = only_picture([image], given["encoding"])
+    if picture is None:
+        raise ArgumentError("explain takes one picture", "name a single picture's file", image)
+    check_output(output, [picture])
     asked = "method", "class_", "detection", "layer", "threshold", "nms", "letterbox"
     question = {name: given.pop(name) for name in asked}
-    explanation = load(model, **given).explain(image, **question)
+    explanation = load(model, **given).explain(picture, **question)
     save_image(explanation.image, output)
     click.echo(printable(f"wrote {output}: {explanation}"))

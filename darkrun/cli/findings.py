@@ -7,7 +7,7 @@ from darkrun.cli.terminal import counted
 from darkrun.graph.summary import table
 from darkrun.jobs import Counts
 from darkrun.jobs.records import Result
-from darkrun.support.errors import printable
+from darkrun.support.errors import listed, printable
 from darkrun.vision.results import Detections
 
 
@@ -49,4 +49,8 @@ def describe_counts(counts: Counts, detector: bool) -> str:
         "unreadable": counts.unreadable,
         "not written": counts.unwritten,
     }
-    return line + "".join(f"; {number:,} {what}" for what, number in others.items() if number)
+    line += "".join(f"; {number:,} {what}" for what, number in others.items() if number)
+    passed = {"video": counts.videos_passed_over, "other file": counts.others_passed_over}
+    if kinds := [counted(number, noun) for noun, number in passed.items() if number]:
+        line += f"; {listed(kinds)} passed over"
+    return line

@@ -1,11 +1,8 @@
 """``darkrun infer``."""
 
 import json
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -140,7 +137,7 @@ def _has_findings(graph: Graph) -> bool:
 
 def _trial(graph: Graph, sources: list[str], loading: Flags, flags: Flags) -> "Record":
     from darkrun.jobs import tensors_of
-    from darkrun.jobs.survey import only_picture
+    from darkrun.media.sources import only_picture
     from darkrun.weights.companions import missing_weights
 
     missing, saves = missing_weights(graph), _uses_findings(flags) or flags["tensors"]
@@ -160,7 +157,8 @@ def _tensors(
     network: "Network", sources: list[str], path: str | None, layers: list[int] | None, flags: Flags
 ) -> "Record":
     from darkrun.jobs import tensors_of
-    from darkrun.jobs.survey import only_picture
+    from darkrun.media.inputs import Inputs
+    from darkrun.media.sources import only_picture
 
     picture = only_picture(sources, flags["encoding"])
     if picture is None:
@@ -168,6 +166,7 @@ def _tensors(
         raise ArgumentError(f"{cause} one picture", "give a single picture, and --tensors FILE.npz")
     tensors = tensors_of(network, picture, layers=layers, letterbox=flags["letterbox"])
     if path:
+        Inputs([picture, network.graph.path, network.weights.path]).protect_from(path)
         tensors.save(path)
     return tensors.record()
 
@@ -195,30 +194,18 @@ def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags
     job = Job(network, sources, **flags)
     detector = bool(network.graph.heads)
     try:
-        with _termination_as_ctrl_c(), progress_bar("infer") as advance:
+        with progress_bar("infer") as advance:
             job.run(on_result=print_result, on_error=print_error, on_progress=advance)
     except KeyboardInterrupt:
         click.echo(describe_counts(job.counts, detector), err=True)
         raise
     counts = job.counts
     # One bad picture has had its one line.
-    if counts.pictures + counts.frames + counts.resumed or counts.unreadable != 1:
+    met = counts.pictures + counts.frames + counts.resumed
+    if met + counts.videos_passed_over + counts.others_passed_over or counts.unreadable != 1:
         click.echo(describe_counts(counts, detector), err=True)
     if counts.unreadable or counts.unwritten:
         raise click.exceptions.Exit(1)
-
-
-@contextmanager
-def _termination_as_ctrl_c() -> Iterator[None]:
-    """``kill``, ``timeout`` and service managers must not cost a recording."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _class_list(values: Sequence[str], names: Sequence[str]) -> list[str] | None:

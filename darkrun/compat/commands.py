@@ -5,31 +5,38 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from darkrun.compat import reports
-from darkrun.formats.data import locate, read_data
+from darkrun.formats.data import read_data
 from darkrun.formats.files import as_path, write_text, writing_errors
 from darkrun.formats.labels import label_path
-from darkrun.jobs.window import Window
 from darkrun.media import video
-from darkrun.media.pictures import Pixels, read_pixels, size_of
+from darkrun.media.inputs import Inputs
+from darkrun.media.pictures import Pixels, size_of
+from darkrun.media.sources import PICTURE_SUFFIXES, STDIN, Item, find, suffix
+from darkrun.media.viewer import Viewer
 from darkrun.media.writing import save_image
 from darkrun.network import Network
+from darkrun.pipeline import loop, questions
+from darkrun.pipeline.work import Task, Worker
 from darkrun.program.heads import decodable_heads
 from darkrun.scoring import evaluation
 from darkrun.scoring.dataset import read_data_dataset
-from darkrun.support.errors import BackendError, DarkrunError, DataError, OutputError, listed, warn
+from darkrun.support.errors import BackendError, DarkrunError, OutputError, listed, warn
 from darkrun.vision import classifier
-from darkrun.vision.detector import Detector
+from darkrun.vision.classes import NamedEngine
 from darkrun.vision.options import DetectOptions
 from darkrun.vision.results import Detections
 from darkrun.weights.values import Floats
+
+T = TypeVar("T")
 
 DRAWING = "predictions.jpg"
 
@@ -43,9 +50,8 @@ class Run:
     names: Path | None
     source: str | None
     encoding: str | None
-    lines: Iterable[bytes]  # Standard input, which names the pictures if there is no source.
     say: Callable[[str], object]  # Writes to standard output, adding no line end.
-    on_error: Callable[[DarkrunError], object]  # Takes what is wrong with a picture of ``lines``.
+    on_error: Callable[[DarkrunError], object]  # Takes what is wrong with a source.
     progress: Callable[[str], AbstractContextManager[evaluation.Progress]]  # Takes a title.
 
     thresh: float = 0.25
@@ -60,8 +66,16 @@ class Run:
     out: str | None = None
     out_filename: str | None = None
 
-    def detector(self) -> Detector:
-        return Detector(self.network, DetectOptions(self.thresh, letterbox=self.letter_box or None))
+    failures: list[DarkrunError] = field(default_factory=list)
+
+    def survivors(self) -> questions.Question[Floats]:
+        decodable_heads(self.network.graph)
+        options = DetectOptions(self.thresh, letterbox=self.letter_box or None)
+        return partial(questions.survivors, options)
+
+    def fail(self, error: DarkrunError) -> None:
+        self.failures.append(error)
+        self.on_error(error)
 
     def top(self) -> int:
         """How many of a classifier's classes count."""
@@ -70,62 +84,76 @@ class Run:
     def output(self, name: str) -> Path:
         """``name``, unless writing there would destroy one of the command's own inputs."""
         path, network = as_path(name, "the output"), self.network
-        model = [network.graph.path, network.weights.path, self.data, self.names]
-        inputs = [x for x in (*model, self.source or "/dev/stdin") if x and os.path.isfile(x)]
-        if os.path.isfile(path) and any(map(path.samefile, inputs)):
-            raise OutputError("is an input of this command", "write to another file", name)
+        inputs = Inputs([network.graph.path, network.weights.path, self.data, self.names])
+        inputs.add([self.source or STDIN])
+        if self.source not in (None, STDIN):
+            inputs.add(item.source for item in find(self.source, self.encoding))
+        inputs.protect_from(name)
         with writing_errors(name):
             path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
 
+@dataclass(frozen=True)
+class _Answer(Generic[T]):
+    number: int  # From 1. As in Darknet, a picture that cannot be read has one too.
+    item: Item
+    result: T
+    seconds: float
+    rgb: Pixels
+
+
 def detector_test(run: Run) -> None:
-    detector, names = run.detector(), run.network.names
-    with _Results(run) as results, _window(run) as window:
-        for number, path, pixels in _pictures(run):
-            start = time.perf_counter()
-            rows = detector.survivors(pixels).rows
+    ask, names = run.survivors(), run.network.names
+    with _Results(run) as results, _viewer(run) as viewer:
+        for answer in _pictures(run, ask):
+            path, shown = str(answer.item.source), reports.shown(answer.result, names)
             run.say(reports.detection_layers(run.network.graph))
-            run.say(reports.predicted(path, time.perf_counter() - start))
-            shown = reports.shown(rows, names)
-            run.say(reports.picture_objects(shown, names, size_of(pixels), run.ext_output))
-            results.add(reports.json_entry(shown, names, number, path))
-            if run.save_labels:
-                _save_labels(label_path(path), reports.labels(rows))
-            save_image(drawn := _drawn(shown, names, pixels), DRAWING)
-            if window:
-                window.show(np.asarray(drawn), wait=True)
+            run.say(reports.predicted(path, answer.seconds))
+            run.say(reports.picture_objects(shown, names, size_of(answer.rgb), run.ext_output))
+            results.add(reports.json_entry(shown, names, answer.number, path))
+            still = answer.item.frame is None
+            if run.save_labels and still:
+                _save_labels(label_path(path), reports.labels(answer.result))
+            elif run.save_labels:
+                warn("-save_labels passes over frames", "use darkrun infer --labels", path)
+            drawn = _drawn(shown, names, answer.rgb)
+            if refusal := Inputs([path]).refusal(DRAWING):
+                warn(refusal.cause, "rename it to get a drawing", DRAWING)
+            else:
+                save_image(drawn, DRAWING)
+            if viewer and not viewer.show(np.asarray(drawn), wait=still) and not still:
+                break
 
 
 def detector_demo(run: Run) -> None:
-    detector, names = run.detector(), run.network.names
+    ask, names = run.survivors(), run.network.names
     target, writer = run.output(run.out_filename) if run.out_filename else None, None
     if target and target.suffix.lower() not in video.WRITTEN_SUFFIXES:
         cure = f"end its name in {listed(video.WRITTEN_SUFFIXES, 'or')}"
         raise OutputError("its suffix names no format of video", cure, target)
     run.say(reports.demo_heading(run.source and video.without_password(run.source), run.c))
-    with _Results(run) as results, _window(run) as window, ExitStack() as stack:
-        frames = video.read_frames(run.source or str(run.c))
+    with _Results(run) as results, _viewer(run) as viewer, ExitStack() as stack:
         start = before = time.perf_counter()
-        for number, frame in enumerate(frames, 1):
-            pixels = read_pixels(frame.pixels, channels=run.network.graph.input_shape.c)
-            shown = reports.shown(detector.survivors(pixels).rows, names)
-            run.say(reports.frame_objects(shown, names, size_of(pixels), run.ext_output))
-            results.add(reports.json_entry(shown, names, number, None))
+        for answer in _answers(run, ask, _footage(run), run.fail):
+            shown = reports.shown(answer.result, names)
+            run.say(reports.frame_objects(shown, names, size_of(answer.rgb), run.ext_output))
+            results.add(reports.json_entry(shown, names, answer.number, None))
             now = time.perf_counter()
-            run.say(reports.frame_rates(1 / (now - before), number / (now - start)))
+            run.say(reports.frame_rates(1 / (now - before), answer.number / (now - start)))
             before = now
-            if not (target or window):
+            if not (target or viewer):
                 continue
-            drawn = np.asarray(_drawn(shown, names, frame.pixels))
+            drawn = np.asarray(_drawn(shown, names, answer.rgb))
             if target:
+                rate = answer.item.rate or video.USUAL_RATE
                 writer = writer or stack.enter_context(
-                    video.writing_video(target, target, frame.rate, drawn)
+                    video.writing_video(target, target, rate, drawn)
                 )
                 writer.write(drawn)
-            if window and not window.show(drawn, wait=False):
+            if viewer and not viewer.show(drawn, wait=False):
                 break
-    run.say(reports.demo_ending(wrote_video=bool(target)))
+    run.say(reports.demo_ending(wrote_video=writer is not None))
 
 
 def detector_map(run: Run) -> None:
@@ -147,12 +175,10 @@ def detector_map(run: Run) -> None:
 def classifier_predict(run: Run) -> None:
     graph, top = run.network.graph, run.top()
     classifier.require_classifier(graph)
-    for _, path, pixels in _pictures(run):
-        start = time.perf_counter()
-        found = classifier.classify(run.network, pixels, top)
+    for answer in _pictures(run, partial(questions.best_classes, top)):
         run.say(f"{graph.input_shape.w} {graph.input_shape.h}\n")
-        run.say(reports.predicted(path, time.perf_counter() - start))
-        run.say("".join(reports.classes(found, run.network)))
+        run.say(reports.predicted(str(answer.item.source), answer.seconds))
+        run.say("".join(reports.classes(answer.result, run.network)))
 
 
 def classifier_valid(run: Run) -> None:
@@ -164,29 +190,45 @@ def classifier_valid(run: Run) -> None:
     run.say("".join(reports.running_accuracy(result)))
 
 
-def _pictures(run: Run) -> Iterator[tuple[int, str, Pixels]]:
-    """The source, or else each picture named on standard input, with its number from 1."""
-    channels = classifier.read_channels(run.network.graph)
-    if run.source is not None:
-        yield 1, run.source, read_pixels(run.source, channels=channels)
+def _answers(
+    run: Run, ask: questions.Question[T], items: Iterable[Item], on_error: loop.OnError
+) -> Iterator[_Answer[T]]:
+    def timed(network: NamedEngine, item: Item) -> tuple[T, float]:
+        start = time.perf_counter()
+        return ask(network, item), time.perf_counter() - start
+
+    outcomes = loop.outcomes(Worker(run.network, timed), items, partial(Task, rgb=True))
+    for done, ((result, seconds), outcome) in enumerate(loop.successes(outcomes, on_error), 1):
+        assert outcome.rgb is not None
+        yield _Answer(done + len(run.failures), outcome.task.item, result, seconds, outcome.rgb)
+
+
+def _pictures(run: Run, ask: questions.Question[T]) -> Iterator[_Answer[T]]:
+    """Those of the source, or else of standard input, with Darknet's prompt before each."""
+    prompt = reports.PROMPT if run.source is None else ""
+
+    def fail(error: DarkrunError) -> None:
+        run.fail(error)
+        run.say(prompt)
+
+    run.say(prompt)
+    items = find(STDIN if run.source is None else run.source, run.encoding)
+    for answer in _answers(run, ask, items, fail):
+        yield answer
+        run.say(prompt)
+    run.say(prompt and "\n")
+
+
+def _footage(run: Run) -> Iterator[Item]:
+    """``demo`` takes an address, a GIF or a file of unknown suffix for a video."""
+    source = run.source or str(run.c)
+    if video.is_stream(source):
+        yield Item(video.without_password(source), source, "live")
         return
-    run.say(reports.PROMPT)
-    for number, path in enumerate(filter(None, map(_typed_path, run.lines)), 1):
-        try:
-            pixels = read_pixels(path, channels=channels)
-        except DarkrunError as error:
-            run.on_error(error)
-        else:
-            yield number, path, pixels
-        run.say(reports.PROMPT)
-    run.say("\n")
-
-
-def _typed_path(line: bytes) -> str:
-    if b"\0" in line:
-        raise DataError("standard input is not a list of paths in UTF-8", "save the list as UTF-8")
-    path = line.decode("utf-8-sig", "surrogateescape").strip()
-    return path if os.path.exists(path) else str(locate(path, None) or path)
+    for item in find(source, run.encoding):
+        named_file = item.kind == "picture" and item.picture == os.path.expanduser(source)
+        moving = named_file and suffix(source) not in PICTURE_SUFFIXES - {".gif"}
+        yield replace(item, kind="video") if moving else item
 
 
 class _Results:
@@ -195,6 +237,7 @@ class _Results:
     def __init__(self, run: Run) -> None:
         self._path = run.output(run.out) if run.out else None
         self._file: BinaryIO | None = None
+        self._failures = run.failures
 
     def __enter__(self) -> "_Results":
         return self
@@ -207,7 +250,7 @@ class _Results:
                 self._file.write(text.encode("utf-8", "backslashreplace"))
 
     def __exit__(self, failure: object, *_: object) -> None:
-        if not (self._file or failure):
+        if not (self._file or failure or self._failures):
             self.add("")
         if self._path and self._file:
             with writing_errors(self._path), self._file:
@@ -215,17 +258,17 @@ class _Results:
 
 
 @contextmanager
-def _window(run: Run) -> Iterator[Window | None]:
+def _viewer(run: Run) -> Iterator[Viewer | None]:
     try:
-        window = None if run.dont_show else Window()
+        viewer = None if run.dont_show else Viewer()
     except BackendError as error:
         warn(error.cause, "add -dont_show")
-        window = None
+        viewer = None
     try:
-        yield window
+        yield viewer
     finally:
-        if window:
-            window.close()
+        if viewer:
+            viewer.close()
 
 
 def _save_labels(path: Path, text: str) -> None:

@@ -42,11 +42,11 @@ def writing_errors(path: PathLike) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A hidden name to write to, which takes the place of ``path`` if the block succeeds."""
+def replacing(path: PathLike, draft_stem: str | None = None) -> Iterator[Path]:
+    """A draft, hidden unless named, which takes the place of ``path`` if the block succeeds."""
     target = Path(os.path.realpath(as_path(path, "the output")))
     # The suffix stays last, since Pillow and OpenCV choose the format by it.
-    draft = target.parent / f".darkrun-{secrets.token_hex(6)}{target.suffix}"
+    draft = target.parent / ((draft_stem or f".darkrun-{secrets.token_hex(6)}") + target.suffix)
     with writing_errors(path):
         if target.exists() and not target.is_file():
             raise OutputError("is not an ordinary file", "give the name of a file", path)

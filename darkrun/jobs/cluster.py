@@ -12,11 +12,11 @@ from typing import Any
 
 import darkrun
 from darkrun.formats.files import reading
-from darkrun.jobs.work import Outcome, Task, Worker
 from darkrun.native.cores import available_cores
-from darkrun.network import Network
-from darkrun.pipeline.overlap import prefetched
+from darkrun.pipeline.work import Outcome, T, Task, Worker
+from darkrun.support.background import read_ahead
 from darkrun.support.errors import BackendError, DarkrunError, ImageError
+from darkrun.vision.classes import NamedEngine
 
 try:
     import dask
@@ -32,34 +32,35 @@ log = logging.getLogger("darkrun")
 LOCAL = "local"
 _CONNECT_SECONDS = 10
 _FEWEST_TASKS, _MOST_TASKS = 8, 256  # In flight. Between them, three for each thread.
+_PATIENCE_SECONDS = 3  # For a result, before the workers are asked whether they have paused.
 _LARGEST_FILE = 1 << 30
 
 
 class _Model(distributed.WorkerPlugin):  # type: ignore[misc, unused-ignore]
     """The scheduler hands a plugin to each worker once, and to those that join later."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker[Any]) -> None:
         network = worker.network
         backend = replace(network.backend, threads=network.backend.threads or 1)
         self.parts = network.graph, network.weights, backend, network.names
-        self.top, self.options, self.version = worker.top, worker.options, darkrun.__version__
+        self.ask, self.version = worker.ask, darkrun.__version__
 
     def setup(self, worker: Any) -> None:
         if self.version != darkrun.__version__:
             cause = f"a worker has darkrun {darkrun.__version__}"
             raise BackendError(cause, f"install darkrun {self.version} on it")
-        self.worker = Worker(Network(*self.parts), self.top, self.options)
+        self.worker = Worker(NamedEngine(*self.parts), self.ask)
         logging.getLogger("distributed.worker").info("darkrun: loaded %s", self.parts[0].path)
 
 
-def _do(model: str, task: Task) -> Outcome:
-    outcome: Outcome = distributed.get_worker().plugins[model].worker(task)
+def _do(model: str, task: Task) -> Outcome[Any]:
+    outcome: Outcome[Any] = distributed.get_worker().plugins[model].worker(task)
     return outcome
 
 
 def run_on_cluster(
-    worker: Worker, tasks: Iterable[Task], address: str, name: str
-) -> Generator[Outcome, None, None]:
+    worker: Worker[T], tasks: Iterable[Task], address: str, name: str
+) -> Generator[Outcome[T], None, None]:
     """A job that is run again under its ``name`` replaces the model that a killed run left."""
     with ExitStack() as stack:
         with _failures_explained(address):
@@ -72,20 +73,40 @@ def run_on_cluster(
 
         def submit(task: Task) -> tuple[Task, Any]:
             task = _with_content(task)
-            if task.skip:
+            if task.skip or task.item.error:
                 return task, None
             with _failures_explained(address):
                 return task, client.submit(_do, name, task, pure=False)
 
+        paused: set[str] = set()
         in_flight = min(max(3 * threads, _FEWEST_TASKS), _MOST_TASKS)
-        for task, future in stack.enter_context(closing(prefetched(map(submit, tasks), in_flight))):
+        for task, future in stack.enter_context(closing(read_ahead(map(submit, tasks), in_flight))):
             with _failures_explained(address):
                 try:
-                    outcome = worker(task) if future is None else future.result()
+                    outcome = worker(task) if future is None else _result(future, paused)
                 except distributed.KilledWorker:
                     cause, cure = "several workers died on it", "give them more memory"
                     outcome = Outcome(task, error=ImageError(cause, cure, task.item.source))
             yield outcome
+
+
+def _result(future: Any, paused: set[str]) -> Any:
+    """Dask pauses a worker near its memory limit, perhaps for good, and tells only its own log."""
+    while not future.done():
+        try:
+            return future.result(_PATIENCE_SECONDS)
+        except asyncio.TimeoutError:
+            statuses = future.client.run(_status, on_error="ignore")
+            now = {worker for worker, status in statuses.items() if status == "paused"}
+            for worker in sorted(now - paused):
+                notice = "darkrun: Dask has paused the worker %s; raise its --memory-limit"
+                log.warning(notice, worker)
+            paused |= now
+    return future.result()
+
+
+def _status(dask_worker: Any) -> str:
+    return str(dask_worker.status.name)
 
 
 @contextmanager
@@ -99,6 +120,7 @@ def _connected(address: str) -> Iterator[Any]:
             cluster = distributed.LocalCluster(
                 n_workers=available_cores(),
                 threads_per_worker=1,
+                memory_limit=0,  # A core's share of the memory may be less than one model needs.
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
                 silence_logs=logging.CRITICAL,
@@ -133,7 +155,7 @@ def _unload(client: Any, name: str) -> None:
 
 
 def _with_content(task: Task) -> Task:
-    if task.skip or task.item.frame is not None:
+    if task.skip or task.item.error or task.item.frame is not None:
         return task
     try:
         with reading(task.item.picture, "the picture", ImageError) as file:
@@ -142,7 +164,7 @@ def _with_content(task: Task) -> Task:
                 raise ImageError(cause, "run it without --scheduler", task.item.source)
             return replace(task, content=file.read())
     except DarkrunError as error:
-        return replace(task, item=replace(task.item, error=error), skip=True)
+        return replace(task, item=replace(task.item, error=error))
 
 
 @contextmanager

@@ -4,28 +4,34 @@ import os
 import platform
 import secrets
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-
-import numpy as np
+from functools import partial
 
 from darkrun.formats.files import as_path
-from darkrun.jobs import lanes, saving
+from darkrun.jobs import saving
 from darkrun.jobs.coco import AnnotatedIds, CocoIds
-from darkrun.jobs.journal import Journal
+from darkrun.jobs.finished import finished_records
+from darkrun.jobs.journal import Journal, Lookup
+from darkrun.jobs.locks import sole_writer
 from darkrun.jobs.outputs import Outputs, is_folder
 from darkrun.jobs.records import Result, failure_record
 from darkrun.jobs.settings import digest, settings_of
 from darkrun.jobs.survey import Source, survey
-from darkrun.jobs.window import Window
-from darkrun.jobs.work import Outcome, Task, Worker
-from darkrun.media.sources import as_sources, expand
-from darkrun.media.video import RECONNECT
+from darkrun.media import video
+from darkrun.media.sources import Item, as_sources, find, suffix
+from darkrun.media.viewer import Viewer
 from darkrun.network import Network
+from darkrun.pipeline import loop, questions
+from darkrun.pipeline.schedules import Schedule, side_by_side
+from darkrun.pipeline.work import Outcome, Task, Worker
+from darkrun.program.heads import decodable_heads
 from darkrun.support.arguments import whole_number
 from darkrun.support.errors import ArgumentError, DarkrunError, OutputError, PathLike, warn
-from darkrun.vision.classes import Classes, chosen_classes
+from darkrun.vision.classes import Classes
+from darkrun.vision.options import DetectOptions
+from darkrun.vision.placement import is_classifier
 from darkrun.vision.results import Detections
 
 
@@ -40,10 +46,23 @@ class Counts:
     unreadable: int = 0
     unwritten: int = 0  # Files that would have replaced one, and pictures with no COCO id.
     seconds: float = 0.0
+    videos_passed_over: int = 0  # In folders, which give only their pictures.
+    others_passed_over: int = 0  # Files in folders and globs that are neither picture nor video.
 
 
-def _raise(error: DarkrunError) -> None:
-    raise error
+def _question(network: Network, top: int, options: DetectOptions) -> questions.Question[Result]:
+    graph = network.graph
+    if graph.heads:
+        decodable_heads(graph)
+        return partial(questions.detections, options)
+    if not is_classifier(graph):
+        cause = "this network has no head, so it finds neither boxes nor classes"
+        raise ArgumentError(cause, "save one picture's tensors with --tensors", graph.path)
+    for name in ("classes", "best_class", "agnostic", "max_detections", "tile"):
+        if getattr(options, name) not in (None, False):
+            cause = f"--{name.replace('_', '-')} is for detectors"
+            raise ArgumentError(cause, "a classifier takes --top", graph.path)
+    return partial(questions.best_classes, top)
 
 
 class Job:
@@ -67,7 +86,7 @@ class Job:
         tile: bool = False,
         top: int = 5,
         every: int = 1,
-        reconnect: float = RECONNECT,
+        reconnect: float = video.RECONNECT,
         encoding: str | None = None,
         save: PathLike | None = None,
         coco_ids: PathLike | None = None,
@@ -79,19 +98,20 @@ class Job:
         show: bool = False,
         scheduler: str | None = None,
     ) -> None:
-        if classes is not None:
-            classes = np.flatnonzero(chosen_classes(classes, network.names)).tolist()
-        options: dict[str, object] = {
-            "threshold": threshold,
-            "nms": nms,
-            "letterbox": letterbox,
-            "classes": classes,
-            "best_class": best_class,
-            "agnostic": agnostic,
-            "max_detections": max_detections,
-            "tile": tile,
-        }
-        self._worker: Worker = Worker(network, whole_number(top, "top", least=1), options)
+        options = DetectOptions.checked(
+            network,
+            threshold=threshold,
+            nms=nms,
+            letterbox=letterbox,
+            classes=classes,
+            best_class=best_class,
+            agnostic=agnostic,
+            max_detections=max_detections,
+            tile=tile,
+        )
+        top = whole_number(top, "top", least=1)
+        self._worker = Worker(network, _question(network, top, options))
+        self._settings = partial(settings_of, network, top, options)
         self._every, self._encoding = whole_number(every, "every", least=1), encoding
         if not (isinstance(reconnect, int | float) and reconnect >= 0):
             raise ArgumentError(f"reconnect is {reconnect!r}", "give a number of seconds")
@@ -107,9 +127,9 @@ class Job:
         self._avoid = {place for name in made if (place := self._places[name])}
         self._sources = list(as_sources(sources))
         self._survey = survey(
-            self._sources, encoding, self._avoid, remember=any(self._places.values())
+            self._sources, encoding, self._avoid, remember=resume or any(self._places.values())
         )
-        self._survey.protect([network.graph.path, network.weights.path, coco_ids])
+        self._survey.inputs.add([network.graph.path, network.weights.path, coco_ids])
         self._check(network, coco_ids)
         self._ids = CocoIds() if coco_ids is None else AnnotatedIds(coco_ids, network.names)
         self._outputs = Outputs(self._survey, output, labels, crops, overwrite)
@@ -125,9 +145,10 @@ class Job:
             raise ArgumentError("--coco-ids is for COCO results", "add --save FILE.json")
         if coco_ids is not None and (self._survey.videos or self._survey.live):
             raise ArgumentError("--coco-ids has ids for pictures, not for frames", "leave it out")
-        if save and (save.is_dir() or self._survey.is_input(save)):
-            cause = "it is a folder" if save.is_dir() else "it is an input of this job"
-            raise OutputError(cause, "save to another name", save)
+        if save and save.is_dir():
+            raise OutputError("it is a folder", "save to another name", save)
+        if save:
+            self._survey.inputs.protect_from(save)
         if not network.graph.heads and (coco or self._places["labels"] or self._places["crops"]):
             cause = "a classifier finds no boxes, which labels, crops and COCO results need"
             raise ArgumentError(cause, "use --save with .csv or .jsonl", network.graph.path)
@@ -153,34 +174,37 @@ class Job:
             on_progress: Takes how many pictures and frames are done, and of how many if known.
         """
         self.counts, started = Counts(), time.perf_counter()
-        total = self._survey.total(self._every) if on_progress else None
         finished = watching = quitting = False
-        window = Window() if self._show else None
-        self._begin()
-        try:
-            with closing(self._outcomes()) as outcomes:
-                for done, outcome in enumerate(outcomes, 1):
-                    if quitting:  # Only now, since to quit on the last picture is to finish.
-                        break
-                    watching = outcome.task.item.kind == "live"
-                    self._deliver(outcome, on_result, on_error or _raise)
-                    if on_progress:
-                        on_progress(done, total)
-                    if window and outcome.canvas is not None:
-                        quitting = not window.show(outcome.canvas, outcome.task.item.frame is None)
-                else:
-                    finished = True
-        finally:
-            self.counts.seconds = time.perf_counter() - started
-            if window:
-                window.close()
-            self._end(finished or watching)  # A live source has no other end than being stopped.
+        with ExitStack() as stack:
+            if self._save:
+                stack.enter_context(sole_writer(self._save))
+            total = self._survey.total(self._every) if on_progress else None
+            viewer = stack.enter_context(closing(Viewer())) if self._show else None
+            self._begin()
+            try:
+                with closing(self._outcomes()) as outcomes:
+                    for done, outcome in enumerate(outcomes, 1):
+                        if quitting:  # Only now, since to quit on the last picture is to finish.
+                            break
+                        item = outcome.task.item
+                        watching = item.kind == "live"
+                        self._deliver(outcome, on_result, on_error or loop.reraise)
+                        if on_progress:
+                            on_progress(done, total)
+                        if viewer and outcome.canvas is not None:
+                            quitting = not viewer.show(outcome.canvas, wait=item.frame is None)
+                    else:
+                        finished = True
+            finally:
+                self.counts.seconds = time.perf_counter() - started
+                self._end(finished or watching)  # A live source's only end is to be stopped.
         return self.counts
 
     def _begin(self) -> None:
-        if self._save:
-            settings = settings_of(self._worker) | {"every": self._every} | self._places
-            self._journal = Journal(self._save, settings, self._resume, self._overwrite)
+        if save := self._save:
+            settings = self._settings() | {"every": self._every} | self._places
+            finished = finished_records(save, self._survey, self._avoid)
+            self._journal = Journal(save, settings, self._resume, self._overwrite, finished)
             self._outputs.on_video = self._journal.add_video
         if self._resume:
             self._outputs.sweep()
@@ -197,49 +221,66 @@ class Job:
             if journal:
                 journal.close(saved)
 
-    def _tasks(self) -> Iterator[Task]:
-        outputs, journal = self._outputs, self._journal
-        for item in expand(
-            self._sources, self._every, self._encoding, reconnect=self._reconnect, avoid=self._avoid
-        ):
-            if item.error:
-                yield Task(item, skip=True)
-                continue
-            source, films, earlier = str(item.source), outputs.films(item), None
-            if journal and item.kind != "live":
-                earlier = journal.take(source, item.frame)
-                films = films and not (earlier is not None and journal.has_video(source))
-            # A video is written in one go, and a recurrent network's state needs every frame.
-            needed = films or (item.frame is not None and bool(self._worker.network.program.state))
-            drawing, crops = outputs.drawing_suffix(item), outputs.crop_suffix(item)
-            canvas = films or (self._show and earlier is None)
-            yield Task(
-                item, drawing, crops, canvas, earlier, skip=earlier is not None and not needed
-            )
+    def _outcomes(self) -> Generator[Outcome[Result], None, None]:
+        items = find(self._sources, self._encoding, self._avoid, self._count_passed_over)
+        return loop.outcomes(
+            self._worker,
+            items,
+            self._task_for,
+            self._schedule(),
+            every=self._every,
+            reconnect=self._reconnect,
+        )
 
-    def _outcomes(self) -> Generator[Outcome, None, None]:
-        sources = self._survey
-        if self._scheduler is not None:
-            from darkrun.jobs.cluster import run_on_cluster
+    def _schedule(self) -> Schedule[Result]:
+        if self._scheduler is None:
+            count = self._survey.pictures if self._survey.only_pictures else None
+            return partial(side_by_side, count=count)
+        from darkrun.jobs.cluster import run_on_cluster
 
-            name = digest([platform.node(), os.path.abspath(self._save or secrets.token_hex(8))])
-            return run_on_cluster(self._worker, self._tasks(), self._scheduler, f"darkrun-{name}")
-        expected = sources.pictures if sources.only_pictures else None
-        if sources.live or expected == 1:
-            return lanes.run_in_turn(self._worker, self._tasks())
-        return lanes.run_in_lanes(self._worker, self._tasks(), expected)
+        name = digest([platform.node(), os.path.abspath(self._save or secrets.token_hex(8))])
+        return partial(run_on_cluster, address=self._scheduler, name=f"darkrun-{name}")
+
+    def _count_passed_over(self, path: str) -> None:
+        if suffix(path) in video.SUFFIXES:
+            self.counts.videos_passed_over += path not in self._survey.inputs
+        elif not (self._save and os.path.basename(path).startswith(self._save.name)):
+            self.counts.others_passed_over += 1  # But not the job's own journal and lock.
+
+    def _task_for(self, item: Item) -> Task:
+        if item.error:
+            return Task(item, note=Lookup())
+        outputs, journal, source = self._outputs, self._journal, str(item.source)
+        in_video, lookup = outputs.in_video(item), Lookup()
+        if journal and item.kind != "live":
+            lookup = journal.take(source, item.frame)
+            in_video = in_video and not (lookup.done and journal.has_video(source))
+        # A video is written in one go, and a recurrent network's state needs every frame.
+        needed = in_video or (item.frame is not None and bool(self._worker.network.program.state))
+        return Task(
+            item,
+            drawing=outputs.drawing_suffix(item),
+            crops=outputs.crop_suffix(item),
+            canvas=in_video or (self._show and not lookup.done),
+            skip=lookup.done and not needed,
+            note=lookup,
+        )
 
     def _deliver(
         self,
-        outcome: Outcome,
+        outcome: Outcome[Result],
         on_result: Callable[[Result], object] | None,
         on_error: Callable[[DarkrunError], object],
     ) -> None:
         """The journal comes after the files, so that whatever it calls done is."""
         journal, counts, result = self._journal, self.counts, outcome.result
+        lookup: Lookup = outcome.task.note
+        if journal and lookup.outdated is not None:
+            (outdated,) = journal.records_at([lookup.outdated])
+            self._outputs.withdraw(outcome.task.item, outdated)
         source, refusals = str(outcome.task.item.source), self._outputs.write(outcome)
-        if journal and outcome.task.earlier is not None:
-            journal.keep(outcome.task.earlier)
+        if journal and lookup.offset is not None:
+            journal.keep(lookup.offset)
             counts.resumed += 1
         elif outcome.error:
             outcome.error.path = outcome.error.path or source
@@ -249,7 +290,7 @@ class Job:
             on_error(outcome.error)
         elif result is not None:
             if journal:
-                journal.add(result.to_dict())
+                journal.add(result.to_dict(), lookup.stamp)
             counts.pictures += result.frame is None
             counts.frames += result.frame is not None
             counts.detections += len(result) if isinstance(result, Detections) else 0

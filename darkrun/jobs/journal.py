@@ -5,72 +5,99 @@
 """
 
 import json
-import logging
+import math
 import os
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from darkrun.formats.files import replacing, writing_errors
-from darkrun.jobs.records import Record, is_record
-from darkrun.media.sources import suffix
-from darkrun.support.errors import OutputError, listed, printable
-
-log = logging.getLogger("darkrun")
+from darkrun.jobs.records import Record, is_record, parsed
+from darkrun.support.errors import OutputError, listed
 
 VERSION = 1
 
 
-def journal_path(target: Path) -> Path:
-    return target.with_name(f"{target.name}.partial")
+class Lookup(NamedTuple):
+    """What the journal has to say of a picture that is about to be read."""
+
+    stamp: str | None = None  # The size and time of its file, which change if that is replaced.
+    offset: int | None = None  # Where its result lies already.
+    outdated: int | None = None  # Where that of the file which it replaced lies.
+
+    @property
+    def done(self) -> bool:
+        return self.offset is not None
+
+
+class _Version(NamedTuple):
+    """The latest contents of a source."""
+
+    stamp: str | None
+    start: float  # Lines before this offset are about contents that were replaced.
 
 
 class Journal:
-    """``settings`` is all that results depend on, so that those of two jobs are never mixed."""
+    """``settings`` is all that results depend on, so that those of two jobs are never mixed.
+
+    ``finished`` is read only to resume a ``target`` that has no journal any more.
+    """
 
     def __init__(
-        self, target: Path, settings: dict[str, Any], resume: bool, overwrite: bool
+        self,
+        target: Path,
+        settings: dict[str, Any],
+        resume: bool,
+        overwrite: bool,
+        finished: Iterable[Record],
     ) -> None:
-        self.path, self._settings = journal_path(target), settings
+        self.path, self._settings = target.with_name(f"{target.name}.partial"), settings
         self._earlier: dict[tuple[str, int | None], list[int]] = {}  # Offsets not yet taken.
-        self._videos: set[str] = set()
+        self._versions: dict[str, _Version] = {}
+        self._videos: dict[str, int] = {}  # The offset of the line that calls each copy whole.
+        self._unstamped_time: int | None = None  # Results with no stamp were made by then, in ns.
+        self._opened: tuple[str, str | None] = ("", None)  # The latest source, and its stamp.
         self._order = array("q")  # The offset of each of this run's records, old or new.
         self.has_results = False
         with writing_errors(self.path):
             if not self.path.exists() or (overwrite and not resume):
-                self._begin(target if resume and target.exists() else None)
+                with replacing(self.path) as draft, draft.open("wb") as file:
+                    file.write(_line({"darkrun_journal": VERSION, "settings": settings}))
+                    if resume and target.exists():
+                        file.write(_line({"unstamped": target.stat().st_mtime_ns}))
+                        file.writelines(map(_line, finished))
             elif not resume:
                 cure = "finish it with --resume, or delete this file to start again"
                 raise OutputError("it holds an unfinished job", cure, self.path)
+            written = self.path.stat().st_mtime_ns
             self._read()
             self._file = self.path.open("ab")
-
-    def _begin(self, finished: Path | None) -> None:
-        with replacing(self.path) as draft, draft.open("wb") as file:
-            file.write(_line({"darkrun_journal": VERSION, "settings": self._settings}))
-            if finished and suffix(finished) == ".jsonl":
-                file.writelines(_line(_located(record)) for record in _finished_records(finished))
-                notice = "darkrun: %s was finished; keeping its results, whatever flags made them"
-                log.warning(notice, printable(str(finished)))
-            elif finished:  # The other formats do not say which pictures had nothing in them.
-                log.warning("darkrun: %s was finished; making it again", printable(str(finished)))
+        if self._unstamped_time is None and any(not v.stamp for v in self._versions.values()):
+            self._unstamped_time = written
+            self._append({"unstamped": written})  # The file's own time moves on from here.
 
     def _read(self) -> None:
         with self.path.open("r+b") as file:
-            self._check(_parsed(file.readline()))
+            self._check(parsed(file.readline()))
             offset = file.tell()
             for line in iter(file.readline, b""):
                 if not line.endswith(b"\n"):  # The job ended in the middle of it.
                     file.truncate(offset)
                     break
-                entry = _parsed(line)
+                entry = parsed(line)
                 if is_record(entry) and "path" in entry and "error" not in entry:
-                    self._earlier.setdefault((entry["path"], entry.get("frame")), []).append(offset)
+                    path, version = entry["path"], _Version(entry.get("stamp"), offset)
+                    if self._versions.setdefault(path, version).stamp != version.stamp:
+                        self._versions[path] = version
+                    self._earlier.setdefault((path, entry.get("frame")), []).append(offset)
                     self.has_results = True
                 elif "video" in entry:
-                    self._videos.add(entry["video"])
+                    self._videos[entry["video"]] = offset
+                elif isinstance(entry.get("unstamped"), int):
+                    self._unstamped_time = entry["unstamped"]
                 offset += len(line)
 
     def _check(self, header: Record) -> None:
@@ -86,17 +113,44 @@ class Journal:
             cause = f"its job began with another {were}"
             raise OutputError(cause, f"resume with the same, or {cure}", self.path)
 
-    def take(self, source: str, frame: int | None) -> int | None:
-        """Where an earlier run's result for this picture lies. A failure is tried again."""
-        offsets = self._earlier.get((_absolute(source), frame)) if self._earlier else None
-        return offsets.pop(0) if offsets else None
+    def take(self, source: str, frame: int | None) -> Lookup:
+        """Find an earlier run's result. A failure and a file that was replaced are run again."""
+        path = _absolute(source)
+        if not frame or self._opened[0] != path:  # A video stays the file that was opened.
+            self._opened = path, self._stamp(path)
+        known = self._earlier.pop((path, frame), [])
+        offsets, stamp = self._current(path, known), self._opened[1]
+        if not offsets:
+            return Lookup(stamp, outdated=max(known, default=None))
+        if offsets[1:]:  # The source is named several times.
+            self._earlier[path, frame] = offsets[1:]
+        return Lookup(stamp, offsets[0])
+
+    def _stamp(self, path: str) -> str | None:
+        """Also outdates the results of a file that has been replaced."""
+        try:
+            status = os.stat(path)
+        except OSError:  # It is on a server, or reading it will say what is wrong.
+            return None
+        stamp = f"{status.st_size} {status.st_mtime_ns}"
+        if known := self._versions.get(path):
+            # A file that is moved into place keeps its own mtime, but not its ctime.
+            newer = max(status.st_mtime_ns, status.st_ctime_ns) > (self._unstamped_time or 0)
+            if known.stamp != stamp and (known.stamp or newer):
+                self._versions[path] = _Version(stamp, math.inf)
+        return stamp
+
+    def _current(self, path: str, offsets: Iterable[int]) -> list[int]:
+        known = self._versions.get(path)
+        return [offset for offset in offsets if known and offset >= known.start]
 
     def keep(self, offset: int) -> None:
         """Give what ``take`` found its place among this run's records."""
         self._order.append(offset)
 
-    def add(self, record: Record) -> None:
-        self._order.append(self._append(_located(record)))
+    def add(self, record: Record, stamp: str | None = None) -> None:
+        entry = record | {"path": _absolute(record["source"]), "stamp": stamp}
+        self._order.append(self._append(entry))
         self.has_results |= "error" not in record
 
     def add_video(self, source: str) -> None:
@@ -104,7 +158,8 @@ class Journal:
         self._append({"video": _absolute(source)})
 
     def has_video(self, source: str) -> bool:
-        return _absolute(source) in self._videos
+        path = _absolute(source)
+        return bool(self._current(path, [self._videos.get(path, -1)]))
 
     def _append(self, entry: Record) -> int:
         line = _line(entry)
@@ -115,14 +170,15 @@ class Journal:
 
     def records(self) -> Iterator[Record]:
         """Earlier results whose sources this run did not meet, then this run's in its order."""
-        unmet = sorted(offset for offsets in self._earlier.values() for offset in offsets)
+        earlier = (self._current(path, offsets) for (path, _), offsets in self._earlier.items())
+        return self.records_at(chain(sorted(chain.from_iterable(earlier)), self._order))
+
+    def records_at(self, offsets: Iterable[int]) -> Iterator[Record]:
         with self.path.open("rb") as file:
-            for offsets in (unmet, self._order):
-                for offset in offsets:
-                    file.seek(offset)
-                    record = json.loads(file.readline())
-                    del record["path"]
-                    yield record
+            for offset in offsets:
+                file.seek(offset)
+                entry = json.loads(file.readline())
+                yield {key: value for key, value in entry.items() if key not in ("path", "stamp")}
 
     def close(self, finished: bool) -> None:
         with suppress(OSError):  # After a full disk, closing tries the last line again.
@@ -137,27 +193,5 @@ def _absolute(source: str) -> str:
     return source if "://" in source else os.path.abspath(source)
 
 
-def _located(record: Record) -> Record:
-    return record | {"path": _absolute(record["source"])}
-
-
 def _line(entry: Record) -> bytes:
     return json.dumps(entry).encode() + b"\n"
-
-
-def _parsed(line: bytes) -> Record:
-    """A damaged line counts as none, so that its picture is done again."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(entry := json.loads(line), dict):
-            return entry
-    return {}
-
-
-def _finished_records(path: Path) -> Iterator[Record]:
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if is_record(record := _parsed(line)):
-                yield record
-            elif line.strip() and line.endswith(b"\n"):
-                cause = "this is not a result of darkrun's, so the file cannot be resumed"
-                raise OutputError(cause, "save to another file", path, number)

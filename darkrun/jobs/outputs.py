@@ -7,17 +7,19 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from darkrun.formats.files import as_path, replacing, writing_errors
-from darkrun.jobs import marks
+from darkrun.jobs.locks import sole_writer
+from darkrun.jobs.records import Record, Result, detections_in
 from darkrun.jobs.survey import Survey
-from darkrun.jobs.work import Outcome
-from darkrun.media import video
+from darkrun.media import own_files, video
 from darkrun.media.pictures import Pixels
 from darkrun.media.sources import PICTURE_SUFFIXES, Item, find, suffix
+from darkrun.pipeline.work import Outcome
 from darkrun.support.errors import ArgumentError, OutputError, PathLike, listed
 from darkrun.vision.results import Detections, best_class_only
 
 _DEVICES = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)", re.IGNORECASE)  # On Windows.
 _LONGEST_NAME = 255  # In bytes, on the usual file systems.
+_VIDEO_DRAFT = ".darkrun-partial"
 _LONGEST_GAP = 10  # Seconds for which a live source's last frame stands in for dropped ones.
 
 
@@ -58,7 +60,7 @@ class Outputs:
         folders = (None if self._named else self._output, self._labels, self._crops)
         self._folders = [folder for folder in folders if folder]
         self._label_owners: dict[int, int] = {}  # Hashes, since there is one for each picture.
-        self._film = ExitStack()
+        self._video_files = ExitStack()
         self._writer: video.VideoWriter | None = None
         self._last: Item | None = None  # The frame before, while a video is being written.
         self.on_video: Callable[[str], None] = lambda source: None
@@ -72,7 +74,9 @@ class Outputs:
         output, sources = as_path(typed, "the output"), self._sources
         one_file = not (sources.several or sources.folders)
         if one_file and suffix(typed) and not output.is_dir():
-            cure = f"use {listed(marks.FORMATS, 'or')}, .mp4 for a video, or end a folder with /"
+            cure = (
+                f"use {listed(own_files.FORMATS, 'or')}, .mp4 for a video, or end a folder with /"
+            )
             raise ArgumentError(f"darkrun cannot write {suffix(typed)} files", cure, typed)
         if sources.root and os.path.realpath(sources.root) == os.path.realpath(output):
             cause = "the annotated copies would replace their originals"
@@ -83,12 +87,11 @@ class Outputs:
         if sources.several:
             raise ArgumentError("one file cannot hold several sources", "give a folder", typed)
         moving = sources.videos or sources.live
-        suffixes = video.WRITTEN_SUFFIXES if moving else tuple(marks.FORMATS)
+        suffixes = video.WRITTEN_SUFFIXES if moving else tuple(own_files.FORMATS)
         if suffix(output) not in suffixes and (moving or sources.pictures):
             cause = f"a {'video' if moving else 'picture'} cannot be written as {output.suffix}"
             raise ArgumentError(cause, f"use {listed(suffixes, 'or')}", typed)
-        if sources.is_input(output):
-            raise OutputError("it is an input of this job", "give another name", typed)
+        sources.inputs.protect_from(typed)
 
     def _check_folders(self) -> None:
         searched = [Path(os.path.realpath(folder)) for folder in self._sources.folders]
@@ -118,7 +121,7 @@ class Outputs:
     def crop_suffix(self, item: Item) -> str | None:
         return None if self._crops is None else suffix(_writable(self._relative(item)))
 
-    def films(self, item: Item) -> bool:
+    def in_video(self, item: Item) -> bool:
         return self._output is not None and item.frame is not None
 
     def _relative_source(self, item: Item) -> Path:
@@ -143,27 +146,44 @@ class Outputs:
             return self._output / _writable(path)
         return self._output / (path if path.suffix == ".mp4" else f"{path}.mp4")
 
-    def write(self, outcome: Outcome) -> list[OutputError]:
+    def write(self, outcome: Outcome[Result]) -> list[OutputError]:
         """Write a picture's files. Returns why some were left out; a failure to write raises."""
         item, refusals = outcome.task.item, []
-        if self._last and (item.source != self._last.source or not item.frame):
+        if self._last and not item.follows(self._last):
             self.close(finished=True)
-        if outcome.canvas is not None and self.films(item):
+        if outcome.canvas is not None and self.in_video(item):
             refusals.append(self._add_frame(item, outcome.canvas))
         if outcome.drawing is not None:
             refusals.append(self._put(self._drawing_path(item), outcome.drawing, item))
         if self._labels and not outcome.error:
             refusals.append(self._label(outcome))
-        if self._crops and outcome.crops and outcome.result:
-            picture = _writable(self._relative(item))
-            for index, (name, crop) in enumerate(
-                zip(outcome.result.class_name.tolist(), outcome.crops, strict=True)
-            ):
-                path = self._crops / safe_name(name) / picture.with_stem(f"{picture.stem}_{index}")
-                refusals.append(self._put(path, crop, item))
+        if outcome.crops and outcome.result:
+            paths = self._crop_paths(item, outcome.result)
+            refusals += [self._put(*pair, item) for pair in zip(paths, outcome.crops, strict=True)]
         return [refusal for refusal in refusals if refusal]
 
-    def _label(self, outcome: Outcome) -> OutputError | None:
+    def withdraw(self, item: Item, outdated: Record) -> None:
+        """Delete the labels and crops of a picture that was replaced, unless they were edited."""
+        if "detections" not in outdated:
+            return
+        found = detections_in(outdated)
+        for crop in self._crop_paths(item, found):
+            with suppress(OSError):
+                if own_files.is_marked(crop) and crop not in self._sources.inputs:
+                    crop.unlink()
+        if self._labels:
+            label = self._labels / self._relative(item).with_suffix(".txt")
+            with suppress(OSError):
+                if label.read_bytes() == _label_file(found):
+                    label.unlink()
+
+    def _crop_paths(self, item: Item, found: Result) -> Iterator[Path]:
+        picture = _writable(self._relative(item))
+        if self._crops:
+            for index, name in enumerate(found.class_name.tolist()):
+                yield self._crops / safe_name(name) / picture.with_stem(f"{picture.stem}_{index}")
+
+    def _label(self, outcome: Outcome[Result]) -> OutputError | None:
         assert self._labels
         item = outcome.task.item
         picture = self._relative(item)
@@ -174,7 +194,7 @@ class Outputs:
             return OutputError(cause, "rename one of them", path)
         if not isinstance(outcome.result, Detections):
             return None
-        return self._put(path, "".join(_label_lines(outcome.result)).encode(), item)
+        return self._put(path, _label_file(outcome.result), item)
 
     def _put(self, path: Path, content: bytes, item: Item) -> OutputError | None:
         refusal = self._refusal(path, content, item)
@@ -184,17 +204,16 @@ class Outputs:
         return refusal
 
     def _refusal(self, path: Path, content: bytes | None, item: Item) -> OutputError | None:
-        if len(os.fsencode(path.name)) > _LONGEST_NAME:
+        draft_name = path.name + (_VIDEO_DRAFT if content is None else "")
+        if len(os.fsencode(draft_name)) > _LONGEST_NAME:
             return OutputError("its name would be too long", "give its source a shorter one", path)
         with writing_errors(path):
             if not path.is_file():
                 return None
-            self._sources.protect([item.source])  # The survey has not seen standard input.
-            if self._sources.is_input(path):
-                return OutputError(
-                    "it is an input of this job, and was kept", "write elsewhere", path
-                )
-            if self._overwrite or path is self._output or marks.is_marked(path):
+            self._sources.inputs.add([item.source])  # The survey has not seen standard input.
+            if refusal := self._sources.inputs.refusal(path):
+                return refusal
+            if self._overwrite or path is self._output or own_files.is_marked(path):
                 return None
             same_size = content is not None and path.stat().st_size == len(content)
             if same_size and path.read_bytes() == content:
@@ -207,9 +226,13 @@ class Outputs:
             path = self._drawing_path(item)
             if refusal := self._refusal(path, None, item):
                 return refusal
-            draft = self._film.enter_context(replacing(path))
-            self._film.push(lambda failure, *_: None if failure else marks.mark_video(draft))
-            self._writer = self._film.enter_context(
+            # A draft that kill -9 leaves is in plain sight, and the next run takes it over.
+            self._video_files.enter_context(sole_writer(path))
+            draft = self._video_files.enter_context(replacing(path, path.stem + _VIDEO_DRAFT))
+            self._video_files.push(
+                lambda failure, *_: None if failure else own_files.mark_video(draft)
+            )
+            self._writer = self._video_files.enter_context(
                 video.writing_video(draft, path, item.rate, canvas)
             )
         if self._writer:
@@ -223,31 +246,32 @@ class Outputs:
         """End the video that is being written. A recording is kept however it ends."""
         last, writer, self._last, self._writer = self._last, self._writer, None, None
         if last and writer and (finished or last.kind == "live"):
-            self._film.close()
+            self._video_files.close()
             self.on_video(str(last.source))
         else:
-            with suppress(_UnfinishedError), self._film:
+            with suppress(_UnfinishedError), self._video_files:
                 raise _UnfinishedError
 
 
 def _begins_with_an_original(folder: Path) -> bool:
     first = next(find(folder)).picture
-    if first is None or suffix(first) in marks.WITHOUT_METADATA:
+    if first is None or suffix(first) in own_files.WITHOUT_METADATA:
         return False
     with writing_errors(first):
-        return not marks.is_marked(Path(first))
+        return not own_files.is_marked(Path(first))
 
 
 def _writable(picture: Path) -> Path:
-    return picture if suffix(picture) in marks.FORMATS else Path(f"{picture}.png")
+    return picture if suffix(picture) in own_files.FORMATS else Path(f"{picture}.png")
 
 
-def _label_lines(found: Detections) -> Iterator[str]:
+def _label_file(found: Detections) -> bytes:
     """Boxes are clipped, since training tools refuse a label that leaves its picture."""
-    width, height = found.image_size
+    (width, height), text = found.image_size, ""
     for detection in best_class_only(found):
         left, top, right, bottom = detection.xyxy
         centre = (left + right) / 2 / width, (top + bottom) / 2 / height
         size = (right - left) / width, (bottom - top) / height
         if min(size) >= 1e-6:
-            yield f"{detection.class_id} {' '.join(f'{n:.6f}' for n in (*centre, *size))}\n"
+            text += f"{detection.class_id} {' '.join(f'{n:.6f}' for n in (*centre, *size))}\n"
+    return text.encode()

@@ -1,6 +1,10 @@
 """A picture's result as plain values: one line of JSON."""
 
+import json
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from darkrun.support.errors import DarkrunError
 from darkrun.vision.results import Classification, Detections
@@ -16,6 +20,23 @@ def failure_record(error: DarkrunError) -> Record:
 def findings(record: Record) -> list[Record]:
     """A detector's detections or a classifier's classes. A failure has none."""
     return record.get("detections") or record.get("classes") or []
+
+
+def detections_in(record: Record) -> Detections:
+    def column(key: str, kind: type) -> Any:
+        return np.array([found[key] for found in record["detections"]], kind)
+
+    boxes, size = column("xywhn", np.float32).reshape(-1, 4), (record["width"], record["height"])
+    confidence = column("confidence", np.float32)
+    return Detections(boxes, confidence, column("class_id", np.int64), column("name", str), size)
+
+
+def parsed(line: bytes) -> Record:
+    """A damaged line counts as none, so that its picture is done again."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(entry := json.loads(line), dict):
+            return entry
+    return {}
 
 
 def is_record(value: object) -> bool:

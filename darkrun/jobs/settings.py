@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from darkrun.jobs.work import Worker
+from darkrun.network import Network
+from darkrun.vision.options import DetectOptions
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
 
 
-def settings_of(worker: Worker) -> dict[str, Any]:
+def settings_of(network: Network, top: int, options: DetectOptions) -> dict[str, Any]:
     """Not the backend, the threads or the cluster: a job may be finished on other machines."""
-    network, checksum = worker.network, 0
+    checksum = 0
     for arrays in network.weights.layers:
         for values in arrays.values():
             checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
@@ -26,6 +27,6 @@ def settings_of(worker: Worker) -> dict[str, Any]:
         "names": digest(network.names),
         "size": f"{width}x{height}",
         "precision": network.precision,
-        "top": worker.top,
-        **{name: np.asarray(value).tolist() for name, value in worker.options.items()},
+        "top": top,
+        **{name: np.asarray(value).tolist() for name, value in vars(options).items()},
     }

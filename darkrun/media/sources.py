@@ -6,15 +6,23 @@ import numbers
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Literal
 
-from darkrun.formats.data import read_list
+from darkrun.formats.data import is_data_file, locate, read_data, read_list
+from darkrun.formats.text import decode_text, split_lines
 from darkrun.media import video
-from darkrun.support.arguments import whole_number
-from darkrun.support.errors import ArgumentError, DarkrunError, DataError, ImageError, PathLike
+from darkrun.media.pictures import read_pixels, source_of
+from darkrun.support.errors import (
+    ArgumentError,
+    DarkrunError,
+    DataError,
+    ImageError,
+    PathLike,
+    quoted,
+)
 
 # HEIC is listed though Pillow cannot read it, so that a phone's pictures are not lost in silence.
 PICTURE_SUFFIXES = frozenset(
@@ -34,7 +42,7 @@ class Item:
 
     source: str | None  # None for a picture in memory.
     picture: Any = None  # A path or an address, an RGB frame, or the caller's own picture.
-    kind: Literal["picture", "video", "live"] = "picture"
+    kind: Literal["picture", "video", "live", "passed over"] = "picture"
     frame: int | None = None
     every: int = 1  # One frame in this many is taken.
     rate: float = 0.0  # Of the frames that are taken, each second.
@@ -46,22 +54,22 @@ class Item:
         """Whether ``picture`` is the caller's own array or image."""
         return self.source is None
 
+    def follows(self, before: "Item") -> bool:
+        """Whether both are frames of one run through one video."""
+        if self.frame is None or before.frame is None:
+            return False
+        return self.source == before.source and self.frame > before.frame
+
 
 def suffix(path: PathLike) -> str:
     return os.path.splitext(path)[1].lower()
 
 
-def expand(
-    sources: Any,
-    every: int = 1,
-    encoding: str | None = None,
-    *,
-    reconnect: float = video.RECONNECT,
-    avoid: Collection[str] = (),
+def with_frames(
+    items: Iterable[Item], every: int = 1, reconnect: float = video.RECONNECT
 ) -> Iterator[Item]:
-    """Every picture and every ``every``th frame of one source or many, lazily and in order."""
-    whole_number(every, "every", least=1)
-    for item in find(sources, encoding, avoid):
+    """``items``, with every ``every``th frame of a video or live source in its place."""
+    for item in items:
         if item.kind == "picture":
             yield item
             continue
@@ -73,15 +81,36 @@ def expand(
             yield Item(item.source, error=error)
 
 
+def with_copies(items: Iterable[Item], channels: int, bgr: bool) -> Iterator[Item]:
+    """``items``, with the caller's pictures copied at once: it may reuse each for the next."""
+    for item in items:
+        if item.given:
+            try:
+                pixels = read_pixels(item.picture, channels=channels, bgr=bgr).copy(order="K")
+                item = Item(source_of(item.picture), pixels)
+            except DarkrunError as error:
+                item = Item(source_of(item.picture), error=error)
+        yield item
+
+
 def as_sources(sources: Any) -> Iterable[Any]:
     """One source as a list of one. A batch of pictures in one array counts as many."""
-    single = isinstance(sources, str | bytes | bytearray) or hasattr(sources, "read")
-    single |= getattr(sources, "ndim", 4) < 4
+    file = isinstance(sources, str | bytes | bytearray | memoryview) or hasattr(sources, "read")
+    single = file or getattr(sources, "ndim", 4) < 4
     return [sources] if single or not isinstance(sources, Iterable) else sources
 
 
-def find(sources: Any, encoding: str | None = None, avoid: Collection[str] = ()) -> Iterator[Item]:
-    """As ``expand``, but opens no video. The folders ``avoid``, by real path, are not entered."""
+def find(
+    sources: Any,
+    encoding: str | None = None,
+    avoid: Collection[str] = (),
+    on_passed_over: Callable[[str], object] = id,
+) -> Iterator[Item]:
+    """The pictures, videos and live sources that one source or many name, lazily and in order.
+
+    The folders ``avoid``, by real path, are not entered. ``on_passed_over`` takes each other file
+    that a folder or a glob holds.
+    """
     for source in as_sources(sources):
         if isinstance(source, numbers.Integral) and not isinstance(source, bool):
             source = str(source)
@@ -90,9 +119,38 @@ def find(sources: Any, encoding: str | None = None, avoid: Collection[str] = ())
             continue
         name = os.fsdecode(source)
         try:
-            yield from _named(name, encoding, avoid)
+            for item in _named(name, encoding, avoid):
+                if item.kind == "passed over":
+                    on_passed_over(item.picture)
+                else:
+                    yield item
         except DarkrunError as error:
             yield Item(video.without_password(name), error=error)
+
+
+def only_picture(sources: Sequence[str], encoding: str | None = None) -> str | None:
+    """The path, if the sources come to a single picture."""
+    if STDIN in sources:  # Reading it would leave nothing for the job that may follow.
+        return None
+    first, *more = islice(find(sources, encoding), 2)
+    if first.error and not more:
+        raise first.error
+    return first.source if first.kind == "picture" and not more else None
+
+
+def in_list(
+    path: PathLike, encoding: str | None = None, avoid: Collection[str] = ()
+) -> Iterator[Item]:
+    """What a list file names, whatever its suffix."""
+    lines = read_list(path, encoding)
+    if not any(map(os.path.exists, lines)):
+        cure = "a list has the path of one picture on each line"
+        if not lines:
+            raise DataError("the list holds no pictures", cure, path)
+        cause = f"none of its lines names a file that exists (the first is {quoted(lines[0], 200)})"
+        raise DataError(cause, cure, path)
+    for line in lines:
+        yield from _at_path(line, avoid, f"correct its line in {path}")
 
 
 def _named(name: str, encoding: str | None, avoid: Collection[str]) -> Iterator[Item]:
@@ -107,24 +165,23 @@ def _named(name: str, encoding: str | None, avoid: Collection[str]) -> Iterator[
     elif not os.path.lexists(path := os.path.expanduser(name)) and _WILDCARD.search(path):
         yield from _matches(path, avoid)
     elif suffix(path) in LIST_SUFFIXES and not os.path.isdir(path):
-        lines = read_list(path, encoding)
-        if not any(map(os.path.exists, lines)):
-            cure = "a list has the path of one picture on each line"
-            raise DataError("none of its lines names a file that exists", cure, name)
-        for line in lines:
-            yield from _at_path(line, avoid)
+        yield from in_list(path, encoding, avoid)
+    elif is_data_file(path) and not os.path.isdir(path):
+        yield from in_list(read_data(path, encoding).file("valid"), encoding, avoid)
     else:
         yield from _at_path(path, avoid)
 
 
-def _at_path(path: str, avoid: Collection[str]) -> Iterator[Item]:
+def _at_path(
+    path: str, avoid: Collection[str], if_absent: str = "check the path"
+) -> Iterator[Item]:
     """A line of a list is never a camera or an address: a file should not be able to open one."""
     if os.path.isdir(path):
         cure = "name videos one by one, or with a glob such as 'clips/*.mp4'"
         empty = ImageError("the folder holds no pictures", cure, path)
         yield from _or_else(_walk(path, path, avoid), Item(path, error=empty))
     elif not os.path.exists(path):
-        yield Item(path, error=ImageError("the file does not exist", "check the path", path))
+        yield Item(path, error=ImageError("the file does not exist", if_absent, path))
     else:
         yield _file(path)
 
@@ -134,8 +191,12 @@ def _file(path: str, folder: str | None = None) -> Item:
 
 
 def _or_else(items: Iterator[Item], otherwise: Item) -> Iterator[Item]:
-    yield next(items, otherwise)
-    yield from items
+    empty = True
+    for item in items:
+        empty &= item.kind == "passed over"
+        yield item
+    if empty:
+        yield otherwise
 
 
 def _walk(path: str, top: str, avoid: Collection[str]) -> Iterator[Item]:
@@ -153,6 +214,8 @@ def _walk(path: str, top: str, avoid: Collection[str]) -> Iterator[Item]:
                 yield from _walk(child, top, avoid)
         elif suffix(name) in PICTURE_SUFFIXES:
             yield Item(child, child, folder=top)
+        else:
+            yield Item(child, child, "passed over")
 
 
 def _matches(pattern: str, avoid: Collection[str]) -> Iterator[Item]:
@@ -172,6 +235,8 @@ def _matches(pattern: str, avoid: Collection[str]) -> Iterator[Item]:
                     yield from _walk(path, top, avoid)
             elif suffix(path) in PICTURE_SUFFIXES or suffix(path) in video.SUFFIXES:
                 yield _file(path, top)
+            else:
+                yield Item(path, path, "passed over")
 
     nothing = ImageError("no picture or video has such a name", "check the path", pattern)
     return _or_else(wanted(), Item(pattern, error=nothing))
@@ -192,14 +257,25 @@ def _standard_input(encoding: str | None) -> Iterator[str]:
             if re.search("[\x01-\x08]", text):
                 raise UnicodeError
             *lines, rest = re.split(r"[\r\n\0]", rest + text)
-            yield from filter(None, map(_unquoted, lines))
+            yield from _typed_paths(lines, encoding)
+        yield from _typed_paths([rest], encoding)
     except UnicodeError:
         cure = "give it one path on each line, not the picture itself"
         raise DataError("standard input is not text", cure, STDIN) from None
     except LookupError:
         raise ArgumentError(f"unknown encoding {encoding}", "try utf-8 or gbk", STDIN) from None
-    yield from filter(None, [_unquoted(rest)])
 
 
-def _unquoted(line: str) -> str:
-    return line if os.path.exists(line) else line.strip().strip("\"'")
+def _typed_paths(lines: list[str], encoding: str | None) -> Iterator[str]:
+    """A line that is no path as it stands is read as that of a list file."""
+    # Bytes that are not UTF-8 are a name as it is on the disk, or else text in another encoding.
+    foreign = (line for line in lines if re.search("[\udc80-\udcff]", line))
+    if encoding is None and not all(map(os.path.exists, foreign)):
+        data = "\n".join(lines).encode("utf-8", "surrogateescape")
+        lines = split_lines(decode_text(data, errors="replace"))
+    for line in lines:
+        bare = line.replace("\ufeff", "").strip().strip("\"'")
+        if found := next(filter(os.path.exists, (line, bare)), None):
+            yield found
+        elif bare and not bare.startswith("#"):
+            yield str(locate(bare, None) or bare)

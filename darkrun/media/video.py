@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from darkrun.formats.files import reading
 from darkrun.media.pictures import Pixels
+from darkrun.support.background import read_ahead
 from darkrun.support.errors import BackendError, ImageError, OutputError, PathLike, printable, warn
 from darkrun.support.limits import PIXELS
 
@@ -25,7 +26,7 @@ SUFFIXES = frozenset(
 WRITTEN_SUFFIXES = (".mp4", ".mov", ".mkv", ".avi")  # Those that hold mp4v. OpenCV lacks H.264.
 RECONNECT = 30.0  # Seconds for which a lost camera or stream is tried again.
 
-_USUAL_RATE = 25.0  # For a source that states none.
+USUAL_RATE = 25.0  # For a source that states none.
 _TIMEOUT_MS = 10_000  # After this much silence a stream counts as lost.
 
 
@@ -77,7 +78,9 @@ def count_frames(path: str) -> int:
 
 def read_frames(source: str, every: int = 1, reconnect: float = RECONNECT) -> Iterator[Frame]:
     """Each ``every``th frame. Of a live source, only the newest whenever one is asked for."""
-    capture = _Capture(source)
+    # A stream that does not answer would hold this thread, and with it Ctrl-C, for seconds.
+    opening = map(_Capture, [source])
+    (capture,) = read_ahead(opening, 1) if is_stream(source) else opening
     if capture.live:
         yield from _Watcher(capture, every, reconnect).frames()
         return
@@ -116,7 +119,7 @@ class _Capture:
         area = read(cv2.CAP_PROP_FRAME_WIDTH) * read(cv2.CAP_PROP_FRAME_HEIGHT)
         PIXELS.check(int(area), "its frames have", self.name)
         rate, length = read(cv2.CAP_PROP_FPS), read(cv2.CAP_PROP_FRAME_COUNT)
-        self.rate: float = rate if 0 < rate <= 1000 else _USUAL_RATE
+        self.rate: float = rate if 0 < rate <= 1000 else USUAL_RATE
         self.length = int(length) if 0 < length < 1 << 40 else 0
         # An address with a known length is a file on a server, of which no frame may be dropped.
         self.live = is_camera(source) or (is_stream(source) and not self.length)

@@ -2,24 +2,20 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 
 from PIL import Image
 
-from darkrun.formats.files import as_path, replacing
+from darkrun.formats.files import replacing
+from darkrun.media.inputs import Inputs
 from darkrun.support.errors import OutputError, PathLike
 
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PDF", "PNG", "PPM", "TGA", "TIFF", "WEBP")
 
 
-def check_output(path: PathLike, inputs: Iterable[PathLike], what: str) -> None:
+def check_output(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
     """Refuse, before long work, a name that cannot be written or is one of ``inputs``."""
     _format_for(path)
-    target = as_path(path, "the output")
-    for picture in inputs if os.path.exists(target) else ():
-        with suppress(OSError):  # Reading it will say what is wrong.
-            if target.samefile(as_path(picture, "the picture")):
-                raise OutputError(f"it is {what}", "give another name", path)
+    Inputs(inputs).protect_from(path)
 
 
 def _format_for(path: PathLike) -> str:

@@ -19,7 +19,7 @@ Step = Iterable[Task]  # Its tasks may run in any order, and at once.
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)  # Releases the GIL.
 _PROCEDURE = ctypes.CFUNCTYPE(None)
 _NO_BASES = bytes(8)  # Only the absolute slot.
-_LINE = 16  # Words that keep two counters out of one cache line, and its prefetched twin.
+_LINE = 16  # Words that keep two counters out of one cache line, and its read_ahead twin.
 
 _address = cache(library.address)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from darkrun.formats.data import is_data_file, read_data, read_list
 from darkrun.formats.labels import Label, find_labels, label_path, read_labels
-from darkrun.media.sources import find
-from darkrun.support.errors import ArgumentError, DataError, PathLike, quoted, warn
+from darkrun.media.sources import Item, find, in_list
+from darkrun.support.errors import ArgumentError, DataError, ImageError, PathLike, warn
 
 
 @dataclass(frozen=True)
@@ -69,19 +69,16 @@ def read_dataset(data: Data, encoding: str | None = None) -> Dataset:
         return data
     if isinstance(data, str | os.PathLike) and is_data_file(data):
         return read_data_dataset(data, encoding)
-    return Dataset(_pictures(data, encoding), encoding)
+    return Dataset(_pictures(find(data, encoding)), encoding)
 
 
 def read_data_dataset(data: PathLike, encoding: str | None = None) -> Dataset:
     """The test set of a ``.data`` file, whatever its suffix."""
     options = read_data(data, encoding)
-    valid = options.file("valid")
-    pictures = read_list(valid, encoding)
-    if not pictures:
-        raise DataError("the list holds no pictures", "give a path on each line", valid)
-    if absent := next((picture for picture in pictures if not os.path.isfile(picture)), None):
-        cure = "give its path from the working folder or from the list's"
-        raise DataError(f"it lists {quoted(absent, 200)}, which does not exist", cure, valid)
+    try:
+        pictures = _pictures(in_list(options.file("valid"), encoding))
+    except ImageError as error:  # The picture is absent, so the fault is the list's.
+        raise DataError(*error.args) from None
     difficult = []
     if "difficult" in options.options:
         difficult = read_list(options.file("difficult"), encoding)
@@ -101,9 +98,9 @@ def names_file(data: PathLike, encoding: str | None = None) -> Path | None:
     return options.file(*keys) if options.options.keys() & keys else None
 
 
-def _pictures(data: Data, encoding: str | None) -> list[str]:
+def _pictures(items: Iterable[Item]) -> list[str]:
     pictures = []
-    for item in find(data, encoding):
+    for item in items:
         if item.error:
             raise item.error
         if item.kind != "picture" or item.source is None:

@@ -5,17 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from darkrun.media.pictures import Pixels, read_pixels
-from darkrun.pipeline.feed import READERS
-from darkrun.pipeline.overlap import ordered_map
+from darkrun.media.sources import Item
+from darkrun.pipeline import questions
+from darkrun.pipeline.loop import outcomes, successes
+from darkrun.pipeline.schedules import side_by_side
+from darkrun.pipeline.work import Task, Worker
+from darkrun.program.heads import decodable_heads
 from darkrun.scoring import accuracy
 from darkrun.scoring.dataset import Dataset
 from darkrun.support.arguments import fraction, whole_number
 from darkrun.support.errors import ArgumentError
 from darkrun.vision import classifier
 from darkrun.vision.classes import NamedEngine
-from darkrun.vision.detector import Detector
 from darkrun.vision.options import DetectOptions
+from darkrun.weights.values import Floats
 
 Progress = Callable[[int, int], object]  # Takes the pictures done, and how many there are.
 
@@ -38,14 +41,13 @@ def evaluate_detector(
         cure = "give 0 for the whole curve, 11 as VOC 2007 does, or 101 as COCO does"
         raise ArgumentError(f"points is {points}", cure)
     options = DetectOptions.checked(network, threshold=accuracy.FLOOR, nms=nms, letterbox=letterbox)
-    detector = Detector(network, options)
+    decodable_heads(network.graph)
     classes = network.graph.classes
     # Every label is read first, so that a bad line does not end a long run.
     labels, difficult = dataset.labels(classes), dataset.difficult_labels(classes)
     matches = []
-    pictures = _pixels(network, dataset, on_progress)
-    for pixels, truths, excuses in zip(pictures, labels, difficult, strict=True):
-        rows = detector.survivors(pixels).rows
+    answers = _answers(Worker(network, partial(questions.survivors, options)), dataset, on_progress)
+    for rows, truths, excuses in zip(answers, labels, difficult, strict=True):
         row, class_id = np.nonzero(rows[:, 5:])
         found = rows[row, :4], rows[row, 5 + class_id], class_id
         matches.append(accuracy.match(*found, truths, iou, excuses))
@@ -63,17 +65,18 @@ def evaluate_classifier(
     classifier.require_classifier(network.graph)
     top = whole_number((dataset.top or 5) if top is None else top, "top", least=1)
     truths, ranks = dataset.classes(network.names), []
-    for pixels, truth in zip(_pixels(network, dataset, on_progress), truths, strict=True):
-        scores = classifier.class_scores(network, pixels)
+    answers = _answers(Worker(network, questions.class_scores), dataset, on_progress)
+    for scores, truth in zip(answers, truths, strict=True):
         ranks.append(1 + np.argsort(-scores, kind="stable").tolist().index(truth))
     return accuracy.classifier_accuracy(ranks, min(top, network.graph.classes))
 
 
-def _pixels(
-    network: NamedEngine, dataset: Dataset, on_progress: Progress | None
-) -> Iterator[Pixels]:
-    read = partial(read_pixels, channels=classifier.read_channels(network.graph))
-    for done, pixels in enumerate(ordered_map(read, dataset.pictures, READERS), 1):
-        yield pixels
+def _answers(
+    worker: Worker[Floats], dataset: Dataset, on_progress: Progress | None
+) -> Iterator[Floats]:
+    items, count = (Item(path, path) for path in dataset.pictures), len(dataset.pictures)
+    results = outcomes(worker, items, Task, partial(side_by_side, count=count))
+    for done, (answer, _) in enumerate(successes(results), 1):
+        yield answer
         if on_progress:
-            on_progress(done, len(dataset.pictures))
+            on_progress(done, count)

@@ -181,7 +181,7 @@ def test_hidden_classes_and_quotes(tiny):
 def test_a_bad_path_on_standard_input_is_reported_and_the_rest_go_on(tiny):
     paths = '\ufeffa.png\r\n\r\nabsent.png\r\n"a.png" \r\n'.encode()
     result = darknet(f"detector test {TINY} -dont_show -out a.json", input=paths, code=1)
-    assert result.stderr.startswith("error: absent.png: the picture does not exist")
+    assert result.stderr.startswith("error: absent.png: the file does not exist")
     assert [entry["frame_id"] for entry in json.loads(Path("a.json").read_bytes())] == [1, 3]
 
 

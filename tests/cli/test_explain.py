@@ -40,8 +40,8 @@ def test_it_writes_what_the_library_gives(photo, flags, options):
     [
         ("photo.png", 2, "Missing option '--output'"),
         ("photo.png --output why.txt", 1, "why.txt: its suffix names no format"),
-        ("photo.png --output ./photo.png", 1, "it is the picture to explain"),
-        ("absent.png --output why.png", 1, "absent.png: the picture does not exist"),
+        ("photo.png --output ./photo.png", 1, "it is an input"),
+        ("absent.png --output why.png", 1, "absent.png: the file does not exist"),
         ("photo.png --output why.png --threshold 1", 1, "lower the threshold"),
     ],
 )

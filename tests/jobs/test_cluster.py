@@ -125,6 +125,31 @@ def test_local_starts_a_cluster_that_ctrl_c_ends_quietly():
     assert (counts[:25], last) == ("6 pictures, 10 detections", "interrupted\n")
 
 
+def test_local_workers_have_no_memory_limit():
+    with cluster._connected(cluster.LOCAL) as client:
+        limits = client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
+    assert set(limits.values()) == {None}
+
+
+def test_a_paused_worker_is_reported_once(shapes, monkeypatch):
+    def resume(notice, address):
+        notices.append(notice % address)
+        client.run(set_status, distributed.core.Status.running)
+
+    def set_status(status, dask_worker):
+        dask_worker.status = status
+
+    notices = []
+    monkeypatch.setattr(cluster, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(cluster.log, "warning", resume)
+    monkeypatch.setattr(cluster, "available_cores", lambda: 1)
+    with cluster._connected(cluster.LOCAL) as client:
+        (worker,) = client.run(set_status, distributed.core.Status.paused)
+        job = Job(shapes, write_photos(3), scheduler=client.scheduler.address)
+        assert job.run().pictures == 3
+    assert notices == [f"darkrun: Dask has paused the worker {worker}; raise its --memory-limit"]
+
+
 def test_an_address_with_no_scheduler_is_one_line(monkeypatch):
     write_photos(1)
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)

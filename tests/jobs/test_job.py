@@ -5,7 +5,7 @@ import pytest
 
 import darkrun
 from darkrun.jobs import Job
-from tests.workplace import MODEL, scene, write_photos, write_video
+from tests.workplace import MODEL, run, scene, write_photos, write_video
 
 
 def results_of(job):
@@ -34,6 +34,17 @@ def test_progress_counts_pictures_frames_and_failures(shapes):
     assert steps == [(done, 6) for done in range(1, 7)]
     assert (counts.pictures, counts.frames, counts.unreadable) == (2, 3, 1)
     assert [error.path for error in errors] == ["absent.jpg"]
+
+
+def test_the_closing_line_counts_what_a_folder_held_besides_pictures():
+    write_photos(2)
+    for name in ("a.mp4", "b.avi", "named.mp4"):
+        write_video(f"photos/{name}", [scene(0)])
+    for name in ("c.cr2", ".hidden"):
+        Path("photos", name).touch()
+    result = run("infer", MODEL, "photos", "photos/named.mp4", "--save", "photos/r.csv")
+    assert result.exit_code == 0
+    assert result.stderr.endswith("; 2 videos and 1 other file passed over\n")
 
 
 def test_without_on_error_a_bad_source_raises(shapes):

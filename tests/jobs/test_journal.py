@@ -1,6 +1,8 @@
 import json
+import os
 import resource
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ from tests.workplace import (
     scene,
     start,
     write_photos,
+    write_scenes,
     write_video,
 )
 
@@ -108,10 +111,131 @@ def test_mended_new_and_vanished_pictures_all_have_their_result(shapes):
 def test_finished_json_lines_take_up_new_pictures(shapes, caplog):
     write_photos(5)
     Job(shapes, "photos", save="r.jsonl").run()
-    write_photos(7)
+    write_scenes("photos/005.jpg", "photos/006.jpg")
     assert Job(shapes, "photos", save="r.jsonl", resume=True).run().pictures == 2
     assert sources_in("r.jsonl") == files_in("photos")
     assert "keeping its results" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("first", "typed", "save", "second"),
+    [
+        ("work", "photos", "work/r.jsonl", "."),
+        ("work", "photos", "out/r.jsonl", "other"),
+        ("work/photos", ".", "out/r.jsonl", "work"),
+        ("other/deep", "../../work/photos", "out/r.jsonl", "."),
+        ("work", "photos", "work/r.jsonl", "twin"),
+    ],
+)
+def test_finished_json_lines_are_resumed_from_another_folder(
+    first, typed, save, second, shapes, tmp_path
+):
+    write_photos(3, "work/photos")
+    write_photos(3, "twin/photos")
+    Path("other/deep").mkdir(parents=True)
+    os.chdir(first)
+    Job(shapes, typed, save=tmp_path / save).run()
+    os.chdir(tmp_path / second)
+    photos = os.path.relpath(tmp_path / "work/photos")
+    write_scenes(f"{photos}/003.jpg")
+    for resumed in (3, 4):
+        counts = Job(shapes, photos, save=tmp_path / save, resume=True).run()
+        assert (counts.resumed, sources_in(tmp_path / save)) == (resumed, files_in(photos))
+
+
+def test_pictures_of_the_same_names_in_another_folder_are_not_taken_for_done(shapes):
+    write_photos(2, "monday")
+    write_photos(2, "tuesday")
+    os.chdir("monday")
+    Job(shapes, ".", save="r.jsonl").run()
+    os.chdir("..")
+    assert Job(shapes, "tuesday", save="monday/r.jsonl", resume=True).run().pictures == 2
+    assert len(sources_in("monday/r.jsonl")) == 4
+
+
+def test_finished_results_whose_files_are_gone_are_kept_and_counted(shapes, caplog):
+    first, _ = write_photos(2)
+    Job(shapes, "photos", save="r.jsonl").run()
+    os.remove(first)
+    Job(shapes, "photos", save="r.jsonl", resume=True).run()
+    assert sources_in("r.jsonl") == ["000.jpg", "001.jpg"]
+    assert "the files of 1 of them are not to be found" in caplog.text
+
+
+def without_stamps(path):
+    """The journal as release 0.1.0 wrote it."""
+    entries = json_lines(Path(path).read_text())
+    bare = ({key: value for key, value in e.items() if key != "stamp"} for e in entries)
+    Path(path).write_text("".join(json.dumps(entry) + "\n" for entry in bare))
+
+
+@pytest.mark.parametrize("left", ["journal", "old journal", "finished file"])
+def test_a_replaced_picture_is_run_again(left, shapes):
+    paths = write_photos(5)
+    os.rename(paths.pop(), "empty.jpg")  # Older than the results, and stays so when it is moved.
+    if left == "finished file":
+        Job(shapes, "photos", save="r.jsonl").run()
+    else:
+        interrupt(Job(shapes, "photos", save="r.jsonl"), after=4)
+    if left == "old journal":
+        without_stamps("r.jsonl.partial")
+    time.sleep(0.05)  # A file's times move in ticks.
+    os.replace("empty.jpg", paths[2])
+    write_scenes("photos/00.jpg")
+    interrupt(Job(shapes, "photos", save="r.jsonl", resume=True), after=1)  # The journal grows.
+    counts = Job(shapes, "photos", save="r.jsonl", resume=True).run()
+    assert (counts.resumed, counts.pictures) == (4, 1)
+    Job(shapes, "photos", save="fresh.jsonl").run()
+    assert Path("r.jsonl").read_bytes() == Path("fresh.jsonl").read_bytes()
+
+
+def test_a_replaced_picture_takes_its_labels_and_crops_with_it_unless_they_were_edited(shapes):
+    paths, errors = write_photos(3), []
+    options = {"save": "r.csv", "labels": "labels", "crops": "crops", "resume": True}
+    interrupt(Job(shapes, "photos", **options), after=3)
+    Path("labels/001.txt").write_text("mine")
+    for path in paths[:2]:
+        scene(4).save(path)
+    Job(shapes, "photos", **options).run(on_error=errors.append)
+    assert [Path(f"labels/00{n}.txt").read_text() for n in (0, 1)] == ["", "mine"]
+    assert [Path(error.path).name for error in errors] == ["001.txt"]
+    assert {Path(name).name[:3] for name in files_in("crops")} == {"002"}
+
+
+def test_a_replaced_video_keeps_none_of_its_old_frames(shapes):
+    sources = [write_video("a.mp4", [scene(n) for n in range(6)]), *write_photos(2)]
+    options = {"save": "r.jsonl", "output": "out", "resume": True}
+    interrupt(Job(shapes, sources, **options), after=7)
+    write_video("a.mp4", [scene(4)] * 3)
+    interrupt(Job(shapes, sources, **options), after=3)
+    Job(shapes, sources, **options).run()
+    records = json_lines(Path("r.jsonl").read_text())
+    assert [(r["frame"], r["detections"]) for r in records[:-2]] == [(0, []), (1, []), (2, [])]
+    assert len(read_video("out/a.mp4")[0]) == 3
+
+
+@pytest.mark.parametrize("flags", [[], ["--resume"], ["--overwrite"]], ids=str)
+def test_a_second_job_on_one_file_is_refused_and_the_first_loses_nothing(flags):
+    paths = write_photos(4)
+    with start("infer", MODEL, "-", "--json", "--save", "r.jsonl") as first:
+        feed(first, paths[:2])
+        second = run("infer", MODEL, "photos", "--save", "photos/../r.jsonl", *flags)
+        first.communicate("\n".join(paths[2:]))
+    assert (second.exit_code, second.stdout, first.returncode) == (1, "", 0)
+    assert "r.jsonl: another job is running" in second.stderr
+    assert sources_in("r.jsonl") == files_in("photos")
+    assert sorted(os.listdir()) == ["photos", "r.jsonl"]
+
+
+@pytest.mark.parametrize("option", [{"save": "r.csv"}, {"output": "out.mp4"}], ids=str)
+def test_two_jobs_in_one_process_exclude_each_other_too(option, shapes):
+    def second_job(_):
+        with pytest.raises(darkrun.OutputError, match="another job is running"):
+            Job(shapes, "a.mp4", **option).run()
+
+    write_video("a.mp4", [scene(0)] * 2)
+    assert Job(shapes, "a.mp4", **option).run(on_result=second_job).frames == 2
+    assert files_in() == ["a.mp4", *option.values()]
 
 
 def test_a_finished_csv_is_made_again(shapes, caplog):

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darkrun.jobs import Job, window
-from darkrun.media import video
+from darkrun.jobs import Job
+from darkrun.media import video, viewer
 from tests.workplace import MODEL, files_in, json_lines, read_video, run, scene, write_photos
 
 
@@ -31,7 +31,7 @@ def screen(monkeypatch):
     monkeypatch.setattr(cv2, "getWindowProperty", lambda *_: 1)
     monkeypatch.setattr(cv2, "imshow", lambda _, bgr: shown.append(bgr))
     monkeypatch.setattr(cv2, "waitKey", lambda _: keys.pop(0))
-    monkeypatch.setattr(window, "_require_display", lambda: None)
+    monkeypatch.setattr(viewer, "_require_display", lambda: None)
     return shown, keys
 
 
@@ -64,7 +64,7 @@ def test_pictures_are_shown_annotated_until_a_key_is_pressed(screen, shapes):
 
 
 def test_show_says_that_there_is_no_display(monkeypatch):
-    monkeypatch.setattr(window, "_NEEDS_DISPLAY_VARIABLE", True)
+    monkeypatch.setattr(viewer, "_NEEDS_DISPLAY_VARIABLE", True)
     result = run(
         "infer", MODEL, *write_photos(1), "--show", env={"DISPLAY": None, "WAYLAND_DISPLAY": None}
     )

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,9 @@ from PIL import Image
 
 import darkrun
 from darkrun.formats.labels import read_labels
-from darkrun.jobs import Job, marks
+from darkrun.jobs import Job
 from darkrun.jobs.outputs import safe_name
+from darkrun.media import own_files
 from darkrun.vision.drawing import colour_of
 from tests.workplace import (
     MODEL,
@@ -17,6 +19,7 @@ from tests.workplace import (
     read_video,
     run,
     scene,
+    start,
     write_photos,
     write_scenes,
     write_video,
@@ -108,7 +111,7 @@ def test_two_pictures_of_one_stem_do_not_share_labels(shapes):
     assert (len(files_in("o")), len(files_in("c"))) == (2, 4)
 
 
-@pytest.mark.parametrize("suffix", sorted(set(marks.FORMATS) - set(marks.WITHOUT_METADATA)))
+@pytest.mark.parametrize("suffix", sorted(set(own_files.FORMATS) - set(own_files.WITHOUT_METADATA)))
 def test_earlier_drawings_are_replaced_and_other_pictures_are_not(suffix, shapes):
     write_scenes(f"in/a{suffix}", f"in/b{suffix}", f"out/b{suffix}")
     own = Path(f"out/b{suffix}").read_bytes()
@@ -149,7 +152,7 @@ def test_not_even_overwrite_replaces_an_input(shapes):
     write_scenes("top/in/x.jpg", "top/in/in/x.jpg")
     before = contents()
     refusals = refusals_of(Job(shapes, "top/in", output="top", overwrite=True))
-    assert refusals == ["top/in/x.jpg: it is an input of this job, and was kept"]
+    assert refusals == ["top/in/x.jpg: it is an input, and was kept"]
     assert before.items() < contents().items()
 
 
@@ -226,3 +229,17 @@ def test_an_interrupted_video_leaves_no_file(shapes):
     with pytest.raises(KeyboardInterrupt):
         Job(shapes, "in.mp4", output="out.mp4").run(on_result=interrupt)
     assert files_in() == ["in.mp4"]
+
+
+def test_what_kill_9_leaves_of_a_video_is_visible_and_goes_with_the_next_run(shapes):
+    write_video("in.mp4", [scene(n) for n in range(4)])
+    code = (
+        "import os, darkrun, darkrun.jobs;"
+        f"job = darkrun.jobs.Job(darkrun.load({MODEL!r}), 'in.mp4', output='out.mp4');"
+        "job.run(on_result=lambda found: os.kill(os.getpid(), 9))"
+    )
+    with start(command=[sys.executable, "-c", code]) as process:
+        process.communicate()
+    assert files_in() == ["in.mp4", "out.darkrun-partial.mp4", "out.mp4.darkrun-lock"]
+    Job(shapes, "in.mp4", output="out.mp4").run()
+    assert (files_in(), len(read_video("out.mp4")[0])) == (["in.mp4", "out.mp4"], 4)

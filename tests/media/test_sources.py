@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darkrun.media.sources import expand, find
+from darkrun.media.sources import find, with_frames
 from tests.workplace import scene, write_scenes, write_video
 
 PICTURES = ["p/a.JPG", "p/b/1.png", "p/b/c/2.webp", "p/b.jpg", "p/c [1].jpg"]
@@ -100,14 +100,14 @@ def test_a_bad_source_is_one_error_and_the_rest_go_on(source, cause, monkeypatch
     Path("empty").mkdir()
     Path("text.mp4").write_text("text")
     give_standard_input(monkeypatch, Path("p/b.jpg").read_bytes())
-    bad, good = expand([source, "p/b.jpg"])
+    bad, good = with_frames(find([source, "p/b.jpg"]))
     assert (bad.source, bad.error.path, good.error) == (source, source, None)
     assert cause in bad.error.cause
 
 
 def test_a_video_gives_every_nth_frame_under_its_own_number():
     write_video("clip.mp4", [scene(n) for n in range(8)], rate=12)
-    items = list(expand(["clip.mp4", "p/b.jpg"], every=3))
+    items = list(with_frames(find(["clip.mp4", "p/b.jpg"]), every=3))
     assert [(item.frame, item.rate) for item in items] == [(0, 4), (3, 4), (6, 4), (None, 0)]
     assert np.abs(items[1].picture - np.asarray(scene(3), float)).mean() < 4
 

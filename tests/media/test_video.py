@@ -11,7 +11,7 @@ import pytest
 
 from darkrun import BackendError, DarkrunWarning, ImageError, OutputError
 from darkrun.media import video
-from darkrun.media.sources import expand
+from darkrun.media.sources import find, with_frames
 from tests.workplace import read_video, scene, serving, write_video
 
 
@@ -49,7 +49,8 @@ def test_a_stream_that_stays_away_is_an_error_without_its_password():
             send_frames(request, 5)
 
     with serving(once) as address:
-        *frames, end = expand(address.replace("//", "//me:se@cret@") + "/camera", reconnect=0.3)
+        camera = find(address.replace("//", "//me:se@cret@") + "/camera")
+        *frames, end = with_frames(camera, reconnect=0.3)
     assert frames[-1].frame == 4
     assert {item.source for item in [*frames, end]} == {f"{address}/camera"}
     assert "did not come back within 0.3 s" in str(end.error)

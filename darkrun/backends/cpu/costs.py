@@ -18,7 +18,7 @@ TRANSFORM = 2.5  # For each vector of each of Winograd's points.
 
 
 def overlapped(computing: float, fetching: float) -> float:
-    """Weights are prefetched during arithmetic, which hides most of the shorter of the two."""
+    """Weights are read_ahead during arithmetic, which hides most of the shorter of the two."""
     return max(computing, fetching) + 0.3 * min(computing, fetching)
 
 

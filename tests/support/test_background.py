@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from darkrun.pipeline.overlap import ordered_map, prefetched
+from darkrun.support.background import map_in_order, read_ahead
 
 
 def test_results_keep_their_order_when_later_ones_finish_first():
@@ -16,12 +16,12 @@ def test_results_keep_their_order_when_later_ones_finish_first():
         second_done.set()
         return 10 * number
 
-    assert list(ordered_map(work, range(20), workers=2)) == list(range(0, 200, 10))
+    assert list(map_in_order(work, range(20), workers=2)) == list(range(0, 200, 10))
 
 
 def test_reading_stops_a_bounded_way_ahead_and_ends_with_its_reader():
     read = []
-    items = prefetched((read.append(n) or n for n in itertools.count()), ahead=3)
+    items = read_ahead((read.append(n) or n for n in itertools.count()), ahead=3)
     assert next(items) == 0
     time.sleep(0.1)
     items.close()
@@ -36,7 +36,7 @@ def test_a_result_does_not_wait_for_the_next_item():
         yield 1
         assert answered.wait(60)
 
-    results = ordered_map(str, items())
+    results = map_in_order(str, items())
     assert next(results) == "1"
     answered.set()
     assert list(results) == []
@@ -45,8 +45,8 @@ def test_a_result_does_not_wait_for_the_next_item():
 @pytest.mark.parametrize(
     "results",
     [
-        lambda: ordered_map(lambda n: 6 // n, [3, 2, 0, 1]),
-        lambda: ordered_map(int, (6 // n for n in [3, 2, 0, 1])),
+        lambda: map_in_order(lambda n: 6 // n, [3, 2, 0, 1]),
+        lambda: map_in_order(int, (6 // n for n in [3, 2, 0, 1])),
     ],
 )
 def test_an_error_comes_in_its_turn(results):

@@ -18,7 +18,7 @@ _NEEDS_DISPLAY_VARIABLE = sys.platform not in ("win32", "darwin")
 _TRIAL = "import sys; del sys.path[0]; import cv2; cv2.namedWindow('trial')"
 
 
-class Window:
+class Viewer:
     def __init__(self) -> None:
         _require_display()
         self._cv2, self._open = opencv(), False

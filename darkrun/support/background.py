@@ -13,7 +13,7 @@ U = TypeVar("U")
 _PATIENCE = 1.0  # Seconds to wait for a reader that may be blocked for good, as on a silent pipe.
 
 
-def prefetched(items: Iterable[T], ahead: int) -> Generator[T, None, None]:
+def read_ahead(items: Iterable[T], ahead: int) -> Generator[T, None, None]:
     """``items``, iterated on another thread that keeps at most ``ahead`` of them waiting."""
     ready: SimpleQueue[tuple[T] | BaseException | None] = SimpleQueue()
     room, abandoned = threading.Semaphore(ahead), threading.Event()
@@ -42,13 +42,13 @@ def prefetched(items: Iterable[T], ahead: int) -> Generator[T, None, None]:
         reader.join(_PATIENCE)
 
 
-def ordered_map(
+def map_in_order(
     function: Callable[[T], U], items: Iterable[T], workers: int = 1, ahead: int = 4
 ) -> Generator[U, None, None]:
     """``map`` on ``workers`` threads. ``items`` is iterated on one more."""
     pool = ThreadPoolExecutor(workers, "darkrun-worker")
     try:
-        with closing(prefetched((pool.submit(function, item) for item in items), ahead)) as futures:
+        with closing(read_ahead((pool.submit(function, item) for item in items), ahead)) as futures:
             for future in futures:
                 yield future.result()
     finally:

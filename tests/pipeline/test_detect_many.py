@@ -13,6 +13,7 @@ import darkrun
 from darkrun.media import video
 from darkrun.media.pictures import read_pixels
 from tests.models import SCENE, assert_same_detections, small_detector
+from tests.workplace import scene, write_video
 
 PIXELS = read_pixels(SCENE)
 
@@ -96,3 +97,26 @@ def test_a_bad_source_raises_in_its_turn_or_goes_to_on_error(tmp_path):
 def test_a_bad_option_is_refused_at_the_call():
     with pytest.raises(darkrun.ArgumentError, match="threshold"):
         small_detector().detect_many([], threshold=2)
+
+
+def test_recurrent_state_belongs_to_one_video(tmp_path):
+    graph = darkrun.parse_cfg(
+        "[net]\nwidth=8\nheight=8\nchannels=3\n"
+        "[crnn]\nsize=1\npad=0\noutput=6\nhidden=6\nactivation=tanh\n"
+        "[yolo]\nmask=0\nanchors=4,4\nnum=1\nclasses=1\n"
+    )
+    network = darkrun.load(graph, darkrun.random_weights(graph))
+    clip = write_video(tmp_path / "a.mp4", [scene(0)] * 2)
+
+    def scores(sources):
+        return (f.confidence.tolist() for f in network.detect_many(sources, threshold=0, nms=0))
+
+    first, second = scores(clip)
+    assert first != second
+    alone = network.detect(SCENE, threshold=0, nms=0).confidence.tolist()
+    assert list(scores([SCENE, PIXELS, clip, clip])) == [alone, alone, first, second, first, second]
+    assert list(zip(scores(clip), scores(clip), strict=True)) == [(first, first), (second, second)]
+    after = network.detect(SCENE, threshold=0, nms=0).confidence.tolist()
+    network.reset()
+    network.detect(SCENE)
+    assert network.detect(SCENE, threshold=0, nms=0).confidence.tolist() == after != alone

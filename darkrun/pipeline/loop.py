@@ -1,0 +1,45 @@
+"""The one loop over many pictures: sources in, outcomes out, in order."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import groupby
+
+from darkrun.media.sources import Item, with_frames
+from darkrun.media.video import RECONNECT
+from darkrun.pipeline.schedules import Schedule, one_at_a_time
+from darkrun.pipeline.work import Outcome, T, Task, Worker
+from darkrun.support.errors import DarkrunError
+
+OnError = Callable[[DarkrunError], object]
+
+
+def outcomes(
+    worker: Worker[T],
+    items: Iterable[Item],
+    task_for: Callable[[Item], Task] = Task,
+    schedule: Schedule[T] = one_at_a_time,
+    *,
+    every: int = 1,
+    reconnect: float = RECONNECT,
+) -> Generator[Outcome[T], None, None]:
+    """One for each picture, frame and bad source. Another thread may call ``task_for``."""
+    for live, group in groupby(items, lambda item: item.kind == "live"):
+        tasks = map(task_for, with_frames(group, every, reconnect))
+        # A camera is opened and read only in its turn, since its frames would go stale in a queue.
+        yield from map(worker, tasks) if live else schedule(worker, tasks)
+
+
+def successes(
+    results: Generator[Outcome[T], None, None], on_error: OnError | None = None
+) -> Iterator[tuple[T, Outcome[T]]]:
+    """Each result with its outcome. A failure goes to ``on_error``, or else raises in its turn."""
+    with closing(results):
+        for outcome in results:
+            if outcome.error:
+                (on_error or reraise)(outcome.error)
+            elif outcome.result is not None:
+                yield outcome.result, outcome
+
+
+def reraise(error: DarkrunError) -> None:
+    raise error
