@@ -4,7 +4,29 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+from darkrun.native.target import TARGETS, runnable
+from darkrun.support.errors import listed
+
+TESTS = Path(__file__).resolve().parent
+SHARED = TESTS.parents[1] / "shared"
+
+# What --quick leaves out, besides the tests that need the fixture ``shared``.
+SLOW = [
+    # They compile kernels anew, or for every instruction set.
+    "backends/cpu",
+    "backends/cuda/test_ptx.py",
+    "backends/test_bounds.py",
+    "backends/test_picture_kernels.py",
+    "native",
+    # They run hundreds of networks, or simulate a GPU.
+    "backends/cuda/test_simulator.py",
+    "backends/test_random_graphs.py",
+    "test_fuzzing.py",
+    # They start many processes.
+    "jobs/test_cluster.py",
+    "test_docs.py",
+    "test_installation.py",
+]
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +40,30 @@ def shared():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out the slow tests.")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_slow(item):
+        return "shared" in item.fixturenames or not slow_paths.isdisjoint(
+            [item.path, *item.path.parents]
+        )
+
+    if config.getoption("--quick"):
+        slow_paths = {(TESTS / name).resolve(strict=True) for name in SLOW}
+        config.hook.pytest_deselected(items=list(filter(is_slow, items)))
+        items[:] = [item for item in items if not is_slow(item)]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """A green run says nothing of the kernels that it never ran."""
+    others = [name for name, target in TARGETS.items() if target not in runnable()]
+    terminalreporter.write_line(f"This CPU cannot run the kernels for {listed(others, 'or')}.")
+    if config.getoption("--quick"):
+        terminalreporter.write_line("--quick tried only the instruction set that it runs best.")
 
 
 def pytest_sessionfinish(session):

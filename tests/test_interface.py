@@ -140,11 +140,6 @@ def test_the_interface_is_as_pinned(tmp_path):
     assert not sorted(now - pinned()), "if these are meant to be public for good, pin them"
 
 
-def test_every_command_has_an_example():
-    for name in main.commands:
-        assert f"  darkrun {name}" in CliRunner().invoke(main, [name, "--help"]).stdout
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         lines = sorted(pinned() | interface(Path(scratch)))

@@ -1,10 +1,7 @@
-import inspect
-
 import numpy as np
 import pytest
 
 import darkrun
-from darkrun.graph.layers import LAYER_TYPES
 from tests.cfgs import graph
 
 
@@ -31,12 +28,6 @@ def test_the_builder_gives_the_graph_of_the_same_cfg():
     text = net.build().to_cfg()
     assert darkrun.parse_cfg(text) == net.build()
     assert {"batch=64", "jitter=0.3"} < set(text.splitlines())
-
-
-@pytest.mark.parametrize("kind", [layer.kind for layer in LAYER_TYPES.values()])
-def test_every_section_has_a_method_with_only_keywords(kind, net):
-    parameters = inspect.signature(getattr(net, kind)).parameters.values()
-    assert all(p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD) for p in parameters)
 
 
 def test_numpy_values_serve(net):

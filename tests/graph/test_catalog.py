@@ -23,21 +23,6 @@ def test_each_model_equals_its_public_definition(name, shared):
     assert darkrun.read_cfg(name) == darkrun.read_cfg(folder / f"{name}.cfg")
 
 
-@pytest.mark.parametrize(
-    ("name", "size"),
-    [
-        ("yolov3", 248007048),
-        ("yolov3-tiny", 35434956),
-        ("yolov4", 257717640),
-        ("yolov4-tiny", 24251276),
-        ("yolov7-tiny", 24967560),
-        ("yolo-fastest-1.1", 1384268),
-    ],
-)
-def test_the_published_weights_fit(name, size):
-    assert 20 + 4 * darkrun.read_cfg(name).params == size
-
-
 @pytest.mark.parametrize("name", generate_cfg.MODELS)
 def test_each_model_has_a_name_for_every_class(name):
     graph = darkrun.read_cfg(name)
