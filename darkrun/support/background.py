@@ -46,10 +46,13 @@ def map_in_order(
     function: Callable[[T], U], items: Iterable[T], workers: int = 1, ahead: int = 4
 ) -> Generator[U, None, None]:
     """``map`` on ``workers`` threads. ``items`` is iterated on one more."""
-    pool = ThreadPoolExecutor(workers, "darkrun-worker")
+    pool, interrupted = ThreadPoolExecutor(workers, "darkrun-worker"), False
     try:
         with closing(read_ahead((pool.submit(function, item) for item in items), ahead)) as futures:
             for future in futures:
                 yield future.result()
+    except KeyboardInterrupt:
+        interrupted = True  # The caller closes its files now, not after a slow picture.
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not interrupted, cancel_futures=True)

@@ -54,3 +54,20 @@ def test_an_error_comes_in_its_turn(results):
     assert [next(iterator), next(iterator)] == [2, 3]
     with pytest.raises(ZeroDivisionError):
         next(iterator)
+
+
+def test_ctrl_c_does_not_wait_for_work_that_is_under_way():
+    started, released, ended = threading.Event(), threading.Event(), []
+
+    def work(number):
+        if number:
+            started.set()
+            ended.append(released.wait(60))
+
+    results = map_in_order(work, range(2))
+    next(results)
+    assert started.wait(60)
+    with pytest.raises(KeyboardInterrupt):
+        results.throw(KeyboardInterrupt)
+    assert ended == []
+    released.set()
