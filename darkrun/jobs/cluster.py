@@ -33,6 +33,7 @@ LOCAL = "local"
 _CONNECT_SECONDS = 10
 _FEWEST_TASKS, _MOST_TASKS = 8, 256  # In flight. Between them, three for each thread.
 _PATIENCE_SECONDS = 3  # For a result, before the workers are asked whether they have paused.
+_GRACE_SECONDS = 0.5  # For a local worker to end, before it is killed.
 _LARGEST_FILE = 1 << 30
 
 
@@ -126,6 +127,7 @@ def _connected(address: str) -> Iterator[Any]:
                 silence_logs=logging.CRITICAL,
             )
             address = stack.enter_context(cluster).scheduler_address
+            stack.callback(cluster.sync, _stop_workers, cluster)
         else:
             # A notebook's own thread has an event loop already.
             with ThreadPoolExecutor(1) as pool:
@@ -135,6 +137,12 @@ def _connected(address: str) -> Iterator[Any]:
         if local:  # Ctrl-C reaches these workers too, and each would print a traceback.
             client.run(_ignore_interrupts)
         yield client
+
+
+async def _stop_workers(cluster: Any) -> None:
+    """They hold nothing of value, and Dask would wait seconds for one that is compiling."""
+    closing_each = (nanny.close(timeout=_GRACE_SECONDS) for nanny in cluster.workers.values())
+    await asyncio.gather(*closing_each, return_exceptions=True)
 
 
 def _ignore_interrupts() -> None:
