@@ -19,18 +19,18 @@ _NATIVE = Path(__file__).resolve().parent
 
 
 @cache
-def _fingerprint(package: str) -> bytes:
-    """Covers all that a package's kernels can import, so that no edit or upgrade goes unseen."""
+def fingerprint(package: str) -> str:
+    """Covers all that a package's kernels can import, as this process first saw it."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {binding.get_process_triple()}".encode())
     for folder in (_NATIVE, _NATIVE.parents[1].joinpath(*package.split("."))):
         for source in sorted(folder.glob("*.py")):
             digest.update(source.read_bytes())
-    return digest.digest()
+    return digest.hexdigest()
 
 
 def entry(unit: str, target: Target) -> Path:
     package, _, module = unit.rpartition(".")
-    key = hashlib.sha256(_fingerprint(package) + unit.encode()).hexdigest()[:24]
+    key = hashlib.sha256(f"{fingerprint(package)} {unit}".encode()).hexdigest()[:24]
     return cache_folder() / "kernels" / f"{module}-{target.name}-{key}.bin"
 
 

@@ -11,6 +11,7 @@ class Run(NamedTuple):
     tasks: WordPtr  # Where each task's calls begin in ``words``, and where the last ends.
     steps: WordPtr  # Each step's first task, and the number of tasks.
     step_count: int
+    begun: WordPtr  # Whether the caller has come.
     done: WordPtr  # The tasks finished so far.
     claimed: WordPtr  # For each thread and step, the tasks taken from that thread's share.
     claimed_stride: int

@@ -3,12 +3,13 @@
 import base64
 import importlib
 import json
+import os
 import re
-import sys
+import threading
 
 from llvmlite import binding
 
-from darkrun.native import entry
+from darkrun.native import cache, entry
 from darkrun.native.target import Target, runnable
 
 # What a kernel may call: the loading process has these without importing Numba.
@@ -73,11 +74,26 @@ def optimized_module(unit: str, machine: binding.TargetMachine) -> binding.Modul
     return module
 
 
-def main() -> None:
-    """Print the object code of the units in ``argv[2]`` as one line of JSON."""
-    machine = target_machine(entry.TARGET)
-    code = {
-        unit: base64.b64encode(machine.emit_object(optimized_module(unit, machine))).decode()
-        for unit in sys.argv[2].split(",")
-    }
-    print("\n" + json.dumps(code))
+def _end_with_parent() -> None:
+    """The parent's end of standard input closes however it dies."""
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # Windows loads no library while 0 is being read.
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def main(units: list[str]) -> None:
+    """Print one line of JSON: for each unit, its sources' fingerprint and its object code."""
+    _end_with_parent()
+    machine, compiled = target_machine(entry.TARGET), {}
+    for unit in units:  # All at once, which leaves an upgrade no time to come between them.
+        importlib.import_module(unit)
+    fingerprints = [cache.fingerprint(unit.rpartition(".")[0]) for unit in units]
+    for unit, sources in zip(units, fingerprints, strict=True):
+        code = machine.emit_object(optimized_module(unit, machine))
+        compiled[unit] = sources, base64.b64encode(code).decode()
+    print("\n" + json.dumps(compiled))

@@ -1,7 +1,7 @@
 """The decorators that make a Python function a kernel, or a part of one."""
 
 import operator
-import sys
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar, get_type_hints
@@ -11,9 +11,10 @@ from numba import cfunc, types
 from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable
 
 from darkrun.native import abi
-from darkrun.native.target import TARGETS
+from darkrun.native.library import TARGET_VARIABLE
+from darkrun.native.target import TARGETS, current
 
-TARGET = TARGETS[sys.argv[1]]
+TARGET = TARGETS[os.environ[TARGET_VARIABLE]] if TARGET_VARIABLE in os.environ else current()
 APART = "_apart"
 
 Function = TypeVar("Function", bound=Callable[..., Any])

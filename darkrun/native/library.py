@@ -11,7 +11,6 @@ import logging
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from tempfile import TemporaryFile
@@ -24,24 +23,17 @@ from darkrun.native.cores import available_cores
 from darkrun.native.target import Target
 from darkrun.support import home
 from darkrun.support.errors import BackendError
+from darkrun.support.locks import ForkSafe
 
 log = logging.getLogger("darkrun")
 
 # The child takes this process's path. With -m it would import from the working folder too.
-_CHILD = "import sys; sys.path[:] = sys.argv[3:]; import darkrun.native.compiler as c; c.main()"
+_CHILD = "import sys; sys.path[:] = {!a}; import darkrun.native.compiler as c; c.main({!a})"
+TARGET_VARIABLE = "DARKRUN_COMPILING_FOR"  # Tells the child. Unlike a user, it may name any target.
 _MOST_CHILDREN = 4
 
 _engines: dict[tuple[str, str], binding.ExecutionEngine] = {}  # Never freed: tapes point in.
-_lock = threading.RLock()
-
-
-def _unlock_child() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_child)
+_loading = ForkSafe()
 
 
 def address(arguments: type, variant: int, target: Target) -> int:
@@ -54,7 +46,7 @@ def address(arguments: type, variant: int, target: Target) -> int:
 
 def require(units: Iterable[str], target: Target) -> None:
     """Load these modules' kernels, first compiling those that are not cached."""
-    with _lock:
+    with _loading.lock:
         absent = [unit for unit in dict.fromkeys(units) if (unit, target.name) not in _engines]
         code = {unit: cache.read(cache.entry(unit, target)) for unit in absent}
         if missing := [unit for unit in absent if code[unit] is None]:
@@ -91,20 +83,21 @@ def compile_units(units: Sequence[str], target: Target) -> dict[str, bytes]:
     count = min(len(units), available_cores(), _MOST_CHILDREN)
     environment = {key: value for key, value in os.environ.items() if not key.startswith("NUMBA_")}
     environment["NUMBA_OPT"] = "0"  # The compiler optimises once, for the target, afterwards.
+    environment[TARGET_VARIABLE] = target.name
     path = [os.path.abspath(folder) for folder in sys.path]
-    code: dict[str, str] = {}
+    compiled: dict[str, list[str]] = {}
     with ExitStack() as stack:
         children = []
         for share in (units[first::count] for first in range(count)):
-            command = [sys.executable, "-c", _CHILD, target.name, ",".join(share), *path]
+            command = [sys.executable, "-c", _CHILD.format(path, list(share))]
             output = stack.enter_context(TemporaryFile())
             try:
                 child = subprocess.Popen(
-                    command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                    command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output
                 )
             except OSError as error:
                 raise _failure(str(error)) from None
-            stack.callback(child.wait)
+            stack.enter_context(child)
             stack.callback(child.kill)
             children.append((child, output))
         for child, output in children:
@@ -114,8 +107,12 @@ def compile_units(units: Sequence[str], target: Target) -> dict[str, bytes]:
             if child.returncode or not text.endswith("}"):
                 log.debug("%s", text)
                 raise _failure(text.rpartition("\n")[2])
-            code |= json.loads(text.rpartition("\n")[2])
-    return {unit: base64.b64decode(text) for unit, text in code.items()}
+            compiled |= json.loads(text.rpartition("\n")[2])
+    for unit, (sources, _) in compiled.items():
+        # Such code may take other arguments than this process gives, and belongs under another key.
+        if sources != cache.fingerprint(unit.rpartition(".")[0]):
+            raise BackendError("darkrun's files changed while it was running", "start it again")
+    return {unit: base64.b64decode(code) for unit, (_, code) in compiled.items()}
 
 
 def _failure(reason: str) -> BackendError:

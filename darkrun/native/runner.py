@@ -5,6 +5,15 @@ from darkrun.native.entry import inline, kernel
 from darkrun.native.scalars import atomic_add, atomic_load, call_kernel, call_procedure, pause
 
 SPINS = 2000  # Before yielding the core, which the thread being waited for may need.
+PATIENCE = 10 * SPINS  # Some milliseconds, after which a helper stops waiting for the caller.
+
+
+@inline
+def idle(run: Run, spins: int) -> None:
+    if spins < SPINS:
+        pause()
+    else:
+        call_procedure(run.give_way)
 
 
 @inline
@@ -12,10 +21,16 @@ def wait_for(run: Run, tasks: int) -> None:
     spins = 0
     while atomic_load(run.done) < tasks:
         spins += 1
-        if spins < SPINS:
-            pause()
-        else:
-            call_procedure(run.give_way)
+        idle(run, spins)
+
+
+@inline
+def caller_comes(run: Run) -> bool:
+    for spins in range(PATIENCE):
+        if atomic_load(run.begun):
+            return True
+        idle(run, spins)
+    return False
 
 
 @kernel
@@ -24,7 +39,14 @@ def run_tape(run: Run) -> None:
 
     Shares keep neighbouring rows in one core's cache from step to step. Since any thread may take
     any task, one that is late or absent costs only time.
+
+    No task starts before the caller is in here, where no exception can reach it until the last one
+    is done. So the memory that it keeps alive outlives every task.
     """
+    if run.me == 0:
+        atomic_add(run.begun, 1)
+    elif not caller_comes(run):
+        return
     for step in range(run.step_count):
         first, count = run.steps[step], run.steps[step + 1] - run.steps[step]
         wait_for(run, first)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.native import library, team
+from darkrun.native import helpers, library
 from darkrun.native.abi import FIRST_FREE_SLOT, SCRATCH, Call, layout
 from darkrun.native.calls import Run
 from darkrun.native.target import Target
@@ -71,7 +71,10 @@ class Tape:
         scratch: Sequence[NDArray[Any]] = (),
         on_step: Callable[[], None] | None = None,
     ) -> None:
-        """``buffers`` fill the free slots in order. ``scratch`` has an array for each thread."""
+        """``buffers`` fill the free slots in order. ``scratch`` has an array for each thread.
+
+        Tasks run only during this call, however it ends. What they point to need last no longer.
+        """
         threads = min(threads, self._widest)
         slots, stride = FIRST_FREE_SLOT + len(buffers), self._start[3] + _LINE
         counters = np.zeros(2 * _LINE + threads * stride, np.int64)
@@ -80,15 +83,15 @@ class Tape:
         if scratch:
             bases[:, SCRATCH] = [address_of(array) for array in scratch[:threads]]
         done, first_bases = address_of(counters) + 8 * _LINE, address_of(bases)
-        shared = (*self._start, done, done + 8 * _LINE, stride, threads)
-        # Helpers hold all this, in case an exception takes the caller away while they work.
-        memory = self, counters, bases, buffers, scratch
+        shared = (*self._start, address_of(counters), done, done + 8 * _LINE, stride, threads)
+        memory = self, counters  # What a helper that comes too late still reads.
 
         def join(me: int, _held: object, procedure: int = 0) -> None:
-            own = me, first_bases + 8 * slots * me, team.GIVE_WAY, procedure
+            own = me, first_bases + 8 * slots * me, helpers.GIVE_WAY, procedure
             call(Run._make((*shared, *own)), self._target)
 
-        team.offer(partial(join, me, memory) for me in range(1, threads))
+        _function(Run, 0, self._target)  # Loaded now, since helpers do not wait for long.
+        helpers.offer([partial(join, me, memory) for me in range(1, threads)])
         if on_step is None:
             join(0, memory)
         else:

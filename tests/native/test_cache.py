@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import signal
 import stat
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 import darkrun
@@ -23,10 +27,11 @@ print(len(steps), "numba" in sys.modules)
 """
 
 
-def start(cache, cwd=None, **variables):
+def start(cache, cwd=None, code=RUN, **variables):
     variables = os.environ | variables | {"DARKRUN_CACHE_DIR": str(cache)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-c", RUN], cwd=cwd, env=variables, text=True, **pipes)
+    command = [sys.executable, "-c", code]
+    return subprocess.Popen(command, cwd=cwd, env=variables, text=True, **pipes)
 
 
 def notices(child):
@@ -76,6 +81,53 @@ def test_the_installation_is_not_written_to_and_an_upgrade_compiles_again(tmp_pa
     with (site / "darkrun" / "native" / "scalars.py").open("a") as helper:
         helper.write("# A later release.\n")
     assert compiles(cache, **options)
+
+
+def test_an_upgrade_under_a_running_process_stores_nothing_under_the_old_key(tmp_path):
+    site, cache = tmp_path / "site", tmp_path / "cache"
+    shutil.copytree(Path(darkrun.__file__).parent, site / "darkrun")
+    upgrade = """
+from darkrun.native import cache, target
+cache.entry("darkrun.native.runner", target.current())
+with open("darkrun/native/scalars.py", "a") as helper:
+    helper.write("# A later release.")
+"""
+    _, errors = start(cache, site, upgrade + RUN).communicate(timeout=600)
+    assert "files changed while it was running; start it again" in errors
+    assert not list(cache.rglob("*.bin"))
+
+
+def test_kernel_modules_import_like_any_other():
+    names = ["backends.cpu.kernels.matmul", "backends.cpu.pictures.kernels.resize", "native.runner"]
+    code = "import " + ", ".join(f"darkrun.{name}" for name in names)
+    subprocess.run([sys.executable, "-c", code, "--an-argument"], check=True, timeout=600)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_no_compiler_outlives_its_parent(ending, tmp_path):
+    """This unit never finishes, so a compiler that is not stopped stays."""
+    (tmp_path / "endless.py").write_text(
+        "import os, threading\n"
+        "with open('started', 'w') as file: print(os.getpid(), file=file)\n"
+        "threading.Event().wait()\n"
+    )
+    os.mkfifo(tmp_path / "started")
+    code = """
+import signal
+from darkrun.native import library, target
+signal.signal(signal.SIGINT, signal.default_int_handler)
+library.compile_units(["endless"], target.current())
+"""
+    with start(tmp_path, tmp_path, code) as parent:
+        compiler = psutil.Process(int((tmp_path / "started").read_text()))
+        parent.send_signal(ending)
+    with suppress(psutil.NoSuchProcess):
+        for _ in range(1200):
+            if compiler.status() == psutil.STATUS_ZOMBIE:  # A container may have nobody to reap it.
+                return
+            time.sleep(0.1)
+        compiler.kill()
+        pytest.fail("the compiler went on")
 
 
 def test_different_cpus_share_a_home(tmp_path):

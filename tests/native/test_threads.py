@@ -12,11 +12,16 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import darkrun
-from darkrun.native import team
+from darkrun.backends import Backend
+from darkrun.native import helpers
+from darkrun.native.abi import Call, FloatPtr, WordPtr
 from darkrun.native.cores import available_cores
+from darkrun.native.tape import Tape
+from darkrun.native.target import current
+from darkrun.ops.calls import Permute
 
 PROLOGUE = """
-import multiprocessing, os, sys, threading
+import gc, multiprocessing, os, sys, threading
 import numpy as np
 import darkrun
 
@@ -61,7 +66,7 @@ def test_callers_at_once_get_their_own_results(networks, rng):
 def test_the_caller_finishes_if_no_helper_comes(monkeypatch, rng):
     x = rng.random((1, 3, 64, 64), np.float32)
     want = small().forward(x)[0]
-    monkeypatch.setattr(team, "offer", lambda jobs: None)
+    monkeypatch.setattr(helpers, "offer", lambda errands: None)
     assert_array_equal(small().forward(x)[0], want)
 
 
@@ -109,13 +114,96 @@ def test_ctrl_c_interrupts_and_the_network_still_works(tmp_path):
     assert child.returncode == 0
 
 
+def test_ctrl_c_as_the_helpers_set_out_leaves_them_no_task(monkeypatch):
+    """Else they would work on memory that the exception frees, such as a first call's weights."""
+    x, out = np.ones(64, np.float32), np.zeros(64, np.float32)
+    shape, strides = np.array([1, 1, 1, 1, 64]), np.ones(5, np.int64)
+    fields = {"extents": WordPtr.to(shape), "strides": WordPtr.to(strides), "image_size": 64}
+    task = [Call(Permute(x=FloatPtr.to(x), out=FloatPtr.to(out), images=1, **fields))]
+    tape, errands = Tape([[task] * 3], current()), []
+
+    def interrupted(offered):
+        errands.extend(offered)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(helpers, "offer", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            tape.run(2)
+    (errand,) = errands
+    errand()
+    assert not out.any()
+    tape.run(2)
+    assert out.all()
+
+
+def test_ctrl_c_while_a_first_call_packs_the_weights(tmp_path):
+    main = """
+        from darkrun.native import helpers
+
+        def interrupted(errands):
+            late.extend(errands)
+            raise KeyboardInterrupt
+
+        graph, late, offer = darkrun.read_cfg("yolov3-tiny", size=96), [], helpers.offer
+        network = darkrun.load(graph, darkrun.random_weights(graph), threads=2)
+        helpers.offer = interrupted
+        try:
+            result()
+        except KeyboardInterrupt:
+            helpers.offer = offer
+        gc.collect()
+        late.pop()()
+        got = result()
+        network = darkrun.load(graph, network.weights)
+        print(got == result())
+    """
+    assert output_of(program(tmp_path, main)) == "True\n"
+
+
+def test_first_calls_together_plan_once(monkeypatch):
+    network, x = small(), np.zeros((1, 3, 64, 64))
+    plans, original, together = [], Backend.compile, threading.Barrier(8, timeout=600)
+
+    def counting(*arguments):
+        plans.append(original(*arguments))
+        return plans[-1]
+
+    def first_call(_):
+        together.wait()
+        network.forward(x)
+
+    monkeypatch.setattr(Backend, "compile", counting)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(first_call, range(8)))
+    assert len(plans) == 1
+
+
+def test_fork_while_another_thread_plans(tmp_path):
+    main = """
+        from darkrun.backends import Backend
+
+        def stuck(*_):
+            planning.set()
+            threading.Event().wait()
+
+        planning, original, Backend.compile = threading.Event(), Backend.compile, stuck
+        threading.Thread(target=result, daemon=True).start()
+        planning.wait()
+        Backend.compile = original
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(len(pool.apply_async(result).get(timeout=500)) > 0)
+    """
+    assert output_of(program(tmp_path, main)) == "True\n"
+
+
 def test_idle_helpers_leave_the_tape_and_wait_on_their_queue():
     small().forward(np.zeros((1, 3, 64, 64)))
-    helpers = [thread for thread in threading.enumerate() if thread.name == "darkrun"]
-    everyone = threading.Barrier(len(helpers) + 1, timeout=600)
-    team.offer([everyone.wait] * len(helpers))
+    idle = [thread for thread in threading.enumerate() if thread.name == "darkrun"]
+    everyone = threading.Barrier(len(idle) + 1, timeout=600)
+    helpers.offer([everyone.wait] * len(idle))
     everyone.wait()  # Only a helper that has gone back to the queue can get here.
-    assert len(helpers) >= 2
+    assert len(idle) >= 2
 
 
 def test_the_default_follows_affinity(tmp_path):
