@@ -3,9 +3,8 @@
 import copy
 import numbers
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,17 +14,21 @@ from darkrun.backends import Backend, Executable
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Region
 from darkrun.graph.layers.recurrent import Recurrent
-from darkrun.program.lowering import FilterCache, lower
+from darkrun.program.lowering import FilterCache, Lowered, lower, still_valid
 from darkrun.program.program import Program, Tensor
 from darkrun.program.reversal import reverse
 from darkrun.support.arguments import as_floats, require_finite
 from darkrun.support.errors import ArgumentError, LimitError, PathLike, listed, warn
 from darkrun.support.limits import MEMORY, allocating
+from darkrun.support.locks import ForkSafe
 from darkrun.weights.values import Floats, Weights
 
 Self = TypeVar("Self", bound="Engine")
 
 _KEPT_PLANS = 8  # Each holds working memory.
+
+# Plans are made one at a time, so that no two callers pack the same weights side by side.
+_planning = ForkSafe()
 
 
 class _Request(NamedTuple):
@@ -34,33 +37,63 @@ class _Request(NamedTuple):
     wrt: int | None = None
 
 
+@dataclass
+class _Prepared:
+    """What is made of a graph and one revision of its weights. Copies of an engine share it."""
+
+    weights: Weights
+    revisions: list[int]
+    program: Lowered
+    plans: dict[tuple[_Request, Backend], Executable] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plans hold addresses in this process, so a deep copy or a pickle makes its own."""
+        return vars(self) | {"plans": {}}
+
+
 class Engine:
     """The tensor half of ``Network``. Any number of threads may call it at once."""
 
     def __init__(self, graph: Graph, weights: Weights, backend: Backend) -> None:
-        weights.require_fit(graph)
-        self.weights, self.backend = weights, backend
-        self._filters: FilterCache = {}
-        self._adopt(graph)
-
-    @allocating("the network")
-    def _adopt(self, graph: Graph) -> None:
-        self.graph = graph
-        self.program = lower(graph, self.weights, self._filters)
+        self.graph, self.weights, self.backend = graph, weights, backend
+        self._prepared = self._prepare(weights.revisions(), {})
         self._state: list[Floats] = []
-        self._forget_plans()
-
-    def _forget_plans(self) -> None:
-        self._plans: OrderedDict[tuple[_Request, Backend], Executable] = OrderedDict()
         self._state_lock = threading.Lock()
 
+    @allocating("the network")
+    def _prepare(self, revisions: list[int], filters: FilterCache) -> _Prepared:
+        self.weights.require_fit(self.graph)
+        return _Prepared(self.weights, revisions, lower(self.graph, self.weights, filters))
+
+    def _current(self) -> _Prepared:
+        """After an edit of the weights, the layers that it touched are folded and packed again."""
+        revisions, old = self.weights.revisions(), self._prepared
+        if old.weights is self.weights and old.revisions == revisions:
+            return old
+        with _planning.lock:
+            revisions, old = self.weights.revisions(), self._prepared  # Another may have done it.
+            if old.weights is not self.weights:
+                self._prepared = self._prepare(revisions, {})
+            elif old.revisions != revisions:
+                edited = {i for i, then in enumerate(old.revisions) if then != revisions[i]}
+                kept = still_valid(old.program.cache, self.graph, edited)
+                self._prepared = self._prepare(revisions, kept)
+            return self._prepared
+
+    @property
+    def program(self) -> Lowered:
+        return self._current().program
+
+    @property
+    def recurrent(self) -> bool:
+        """Whether a call leaves state for the next."""
+        return bool(self._prepared.program.state)
+
     def __getstate__(self) -> dict[str, Any]:
-        """Plans hold addresses in this process, so a copy or a pickle makes its own."""
-        return vars(self) | {"_plans": None, "_state_lock": None}
+        return vars(self) | {"_state_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._forget_plans()
+        vars(self).update(state, _state_lock=threading.Lock())
 
     @property
     def precision(self) -> str:
@@ -69,8 +102,9 @@ class Engine:
 
     def resize(self: Self, width: int | None = None, height: int | None = None) -> Self:
         """A new network on the same weights, for another input size."""
-        resized = copy.copy(self)
-        resized._adopt(self.graph.resize(width, height))
+        prepared, resized = self._current(), copy.copy(self)
+        resized.graph, resized._state = self.graph.resize(width, height), []
+        resized._prepared = resized._prepare(prepared.revisions, prepared.program.cache)
         return resized
 
     def reset(self) -> None:
@@ -89,7 +123,7 @@ class Engine:
         if len(batch) > 1:  # The plan has counted one picture's.
             each = sum(self.graph.layers[index].shape.size for index in request.layers)
             MEMORY.check(4 * each * len(batch), "the batch's results need", self.graph.path)
-        outputs = self._step(run, batch) if self.program.state else run(batch)
+        outputs = self._step(run, batch) if self.recurrent else run(batch)
         return [
             output.reshape(len(output), *self.output_shape(index))
             for index, output in zip(request.layers, outputs, strict=False)
@@ -163,7 +197,8 @@ class Engine:
     def _step(self, run: Executable, batch: Floats) -> list[Floats]:
         """Each row of the batch is a sequence of its own."""
         with self._state_lock:
-            shapes = [(len(batch), *self.program[tensor].shape) for tensor in self.program.inputs]
+            program = self._prepared.program
+            shapes = [(len(batch), *program[tensor].shape) for tensor in program.inputs]
             state = self._state or [np.zeros(shape, np.float32) for shape in shapes[1:]]
             if len(state[0]) != len(batch):
                 cause = f"the recurrent state is for a batch of {len(state[0])}, not {len(batch)}"
@@ -175,20 +210,23 @@ class Engine:
     def _plan(self, request: _Request) -> Executable:
         # Small gradients would vanish in a coarser arithmetic.
         backend = replace(self.backend, precision="float32") if request.backward else self.backend
-        plan = self._plans.get((request, backend))
-        if plan is None:
-            try:
-                plan = self._plans[request, backend] = backend.compile(*self._program_for(request))
-            except LimitError as error:  # Backends know no files.
-                raise LimitError(error.cause, error.cure, self.graph.path) from None
-            if len(self._plans) > _KEPT_PLANS:
-                self._plans.popitem(last=False)
-        return plan
+        prepared, key = self._current(), (request, backend)
+        plans = prepared.plans
+        if (plan := plans.get(key)) is not None:
+            return plan
+        with _planning.lock:
+            if key not in plans:
+                try:
+                    plans[key] = backend.compile(*self._program_for(request, prepared.program))
+                except LimitError as error:  # Backends know no files.
+                    raise LimitError(error.cause, error.cure, self.graph.path) from None
+                if len(plans) > _KEPT_PLANS:
+                    del plans[next(iter(plans))]
+            return plans[key]
 
-    def _program_for(self, request: _Request) -> tuple[Program, list[Tensor]]:
-        p, wrt = self.program, request.wrt
-        if wrt is not None:
-            p = lower(self.graph, self.weights, self._filters, apart=wrt)
+    def _program_for(self, request: _Request, p: Lowered) -> tuple[Program, list[Tensor]]:
+        if (wrt := request.wrt) is not None:
+            p = lower(self.graph, self.weights, p.cache, apart=wrt)
         results = [p.outputs[index] for index in request.layers]
         self._doubt_invented(p, results)
         if not request.backward:
@@ -208,8 +246,9 @@ def in_float32(engine: Self) -> Self:
     """The same network at full precision. Its plans stay with ``engine``, for the next time."""
     if engine.precision == "float32":
         return engine
+    engine._current()
     exact = copy.copy(engine)
-    exact.backend, exact._plans = replace(engine.backend, precision="float32"), engine._plans
+    exact.backend = replace(engine.backend, precision="float32")
     return exact
 
 

@@ -27,8 +27,12 @@ INTERNAL = {
     "layer_error",
     "layer_indexes",
     "output_shape",
+    "program",
+    "recurrent",
     "require_fit",
+    "revisions",
     "sections",
+    "unwatched",
 }
 
 

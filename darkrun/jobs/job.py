@@ -152,7 +152,7 @@ class Job:
         if not network.graph.heads and (coco or self._places["labels"] or self._places["crops"]):
             cause = "a classifier finds no boxes, which labels, crops and COCO results need"
             raise ArgumentError(cause, "use --save with .csv or .jsonl", network.graph.path)
-        if self._scheduler is not None and (network.program.state or self._survey.live):
+        if self._scheduler is not None and (network.recurrent or self._survey.live):
             what = "a camera or stream" if self._survey.live else "a recurrent network"
             raise ArgumentError(f"{what} runs one frame after another", "leave out --scheduler")
         if self._survey.live > 1:
@@ -256,7 +256,7 @@ class Job:
             lookup = journal.take(source, item.frame)
             in_video = in_video and not (lookup.done and journal.has_video(source))
         # A video is written in one go, and a recurrent network's state needs every frame.
-        needed = in_video or (item.frame is not None and bool(self._worker.network.program.state))
+        needed = in_video or (item.frame is not None and self._worker.network.recurrent)
         return Task(
             item,
             drawing=outputs.drawing_suffix(item),

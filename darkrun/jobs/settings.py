@@ -17,7 +17,7 @@ def digest(value: object) -> str:
 def settings_of(network: Network, top: int, options: DetectOptions) -> dict[str, Any]:
     """Not the backend, the threads or the cluster: a job may be finished on other machines."""
     checksum = 0
-    for arrays in network.weights.layers:
+    for arrays in network.weights.unwatched():
         for values in arrays.values():
             checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
     _, height, width = network.graph.input_shape

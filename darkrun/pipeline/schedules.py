@@ -33,7 +33,7 @@ def side_by_side(
     That needs a plan of its own, so it pays on long runs. ``count`` is that of the tasks, if known.
     """
     network, backend, tasks = worker.network, worker.network.backend, iter(tasks)
-    if network.program.state:
+    if network.recurrent:
         yield from one_at_a_time(worker, tasks)
         return
     _keep_freed_memory()

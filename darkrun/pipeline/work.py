@@ -61,7 +61,7 @@ class Worker(Generic[T]):
 
     def __init__(self, network: NamedEngine, ask: Question[T]) -> None:
         # A copy has a recurrent state of its own, which neither the caller nor another run sees.
-        self.network = copy.copy(network) if network.program.state else network
+        self.network = copy.copy(network) if network.recurrent else network
         self.ask, self._channels = ask, read_channels(network.graph)
         self._before = Item(None)
 
@@ -85,7 +85,7 @@ class Worker(Generic[T]):
         if outcome.pixels is None:
             return outcome
         item = outcome.task.item
-        if self.network.program.state:  # It runs through one video, and no further.
+        if self.network.recurrent:  # It runs through one video, and no further.
             if not item.follows(self._before):
                 self.network.reset()
             self._before = item

@@ -22,7 +22,7 @@ def find_candidates(
 ) -> Candidates:
     """The boxes with a score above ``threshold``, as fractions of the network's input."""
     graph, backend = engine.graph, engine.backend
-    if engine.program.state:  # Which only ``forward`` carries on.
+    if engine.recurrent:  # Which only ``forward`` carries on.
         return backend.decode(graph, engine.forward(backend.fit(pixels, placement)), threshold)
     return backend.find_candidates(executable_of(engine), graph, pixels, placement, threshold)
 

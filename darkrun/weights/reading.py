@@ -20,6 +20,7 @@ from darkrun.weights.values import (
     room_for_weights,
     stored_arrays,
 )
+from darkrun.weights.watching import WatchedArrays
 
 EPSILON = 1e-5  # Added to the variance in batch normalisation.
 
@@ -39,7 +40,7 @@ def read_weights(graph: Graph, source: PathLike | bytes, allow_partial: bool = F
                 if values is None or (array not in stored and is_drawn(array)):
                     invented.add(index)
                 arrays[array.name] = random_values(array, rng) if values is None else values
-            layers.append(arrays)
+            layers.append(WatchedArrays(arrays, owned=True))
     return Weights(tuple(layers), file.header.seen, frozenset(invented), file.name)
 
 

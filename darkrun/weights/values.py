@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from darkrun.graph.layer import Array, Layer
 from darkrun.support.arguments import whole_number
 from darkrun.support.errors import ArgumentError, PathLike, WeightsError
 from darkrun.support.limits import MEMORY, allocating
+from darkrun.weights.watching import WatchedArrays
 
 Floats = NDArray[np.float32]
 Arrays = Mapping[str, Floats]
@@ -25,12 +26,28 @@ _INITIAL = {"bias": 0, "scale": 1, "mean": 0, "variance": 0, "factors": 1}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Weights:
-    """Each layer's arrays, by name, as the weights file holds them."""
+    """Each layer's arrays, by name, as the weights file holds them. They may be edited."""
 
     layers: tuple[Arrays, ...]
     seen: int = 0
     invented: frozenset[int] = frozenset()  # Layers that a file left to chance.
     path: PathLike | None = None
+    _watched: tuple[WatchedArrays, ...] = field(init=False)  # ``layers``, under its true type.
+
+    def __post_init__(self) -> None:
+        watched = tuple(
+            arrays if isinstance(arrays, WatchedArrays) else WatchedArrays(arrays)
+            for arrays in self.layers
+        )
+        vars(self).update(layers=watched, _watched=watched)
+
+    def revisions(self) -> list[int]:
+        """For each layer, a number that an edit changes."""
+        return [arrays.revision() for arrays in self._watched]
+
+    def unwatched(self) -> list[Arrays]:
+        """``layers``, for those who only read. An edit made through these is not noticed."""
+        return [arrays.unwatched for arrays in self._watched]
 
     def __repr__(self) -> str:
         return f"<Weights of {len(self.layers)} layers from {self.path or 'memory'}>"
@@ -40,7 +57,7 @@ class Weights:
         if len(self.layers) != len(graph.layers):
             cause = f"the weights are for {len(self.layers)} layers, not {len(graph.layers)}"
             raise WeightsError(cause, cure, self.path)
-        for index, (layer, arrays) in enumerate(zip(graph.layers, self.layers, strict=True)):
+        for index, (layer, arrays) in enumerate(zip(graph.layers, self.unwatched(), strict=True)):
             given = {name: values.shape for name, values in arrays.items()}
             if given != {array.name: array.shape for array in layer.arrays}:
                 raise WeightsError(f"the weights do not fit layer {index}", cure, self.path)
@@ -49,7 +66,7 @@ class Weights:
         self.require_fit(graph)
         with replacing(path) as draft, draft.open("wb") as file:
             file.write(Header(seen=self.seen).pack())
-            for layer, arrays in zip(graph.layers, self.layers, strict=True):
+            for layer, arrays in zip(graph.layers, self.unwatched(), strict=True):
                 for array in stored_arrays(layer):
                     file.write(np.ascontiguousarray(arrays[array.name], "<f4").data)
 
@@ -108,4 +125,4 @@ def random_weights(graph: Graph, *, seed: int = 0) -> Weights:
         }
 
     with room_for_weights(graph):
-        return Weights(tuple(map(draw, graph.layers)))
+        return Weights(tuple(WatchedArrays(draw(layer), owned=True) for layer in graph.layers))

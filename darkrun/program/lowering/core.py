@@ -20,7 +20,7 @@ FilterCache = dict[tuple[int, str], Filters]
 class Lowered(Program):
     """A graph's program. Its inputs are the picture, then each tensor of recurrent state."""
 
-    weights: Weights = field(default_factory=lambda: Weights(()))
+    weights: list[Arrays] = field(default_factory=list)  # Each layer's.
     cache: FilterCache = field(default_factory=dict)
     outputs: list[Tensor] = field(default_factory=list)  # Each layer's.
     sources: list[Tensor] = field(default_factory=list)  # Each layer's first input.
@@ -28,7 +28,7 @@ class Lowered(Program):
 
     def arrays(self, block: str = "") -> Arrays:
         """The arrays of the layer being lowered, or of one of its blocks."""
-        arrays = self.weights.layers[self.layer]
+        arrays = self.weights[self.layer]
         if not block:
             return arrays
         return {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith(f"{block}.")}
@@ -54,7 +54,7 @@ def lower(
     graph: Graph, weights: Weights, cache: FilterCache | None = None, apart: int | None = None
 ) -> Lowered:
     """A layer such as dropout shares its input's tensor. Layer ``apart`` never does."""
-    p = Lowered(weights=weights, cache={} if cache is None else cache)
+    p = Lowered(weights=weights.unwatched(), cache={} if cache is None else cache)
     picture = p.emit(Input(graph.input_shape))
     for p.layer, layer in enumerate(graph.layers):
         inputs = [p.outputs[index] for index in layer.inputs] or [picture]
@@ -63,3 +63,12 @@ def lower(
         p.outputs.append(p.emit(Slice(0, layer.shape.c), y) if p.layer == apart else y)
         p.sources.append(inputs[0])
     return p
+
+
+def still_valid(cache: FilterCache, graph: Graph, edited: set[int]) -> FilterCache:
+    """The filters that owe nothing to the weights of the ``edited`` layers."""
+    return {
+        (index, block): filters
+        for (index, block), filters in cache.items()
+        if not edited & {index, getattr(graph.layers[index], "share_index", None)}
+    }
