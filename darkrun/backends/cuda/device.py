@@ -13,8 +13,8 @@ import numpy as np
 from numba import cuda
 from numpy.typing import DTypeLike, NDArray
 
-from darkrun.backends.cuda.jobs import BLOCK, pieces
 from darkrun.backends.cuda.kernels.common import SIMULATED, Array
+from darkrun.backends.cuda.specs import BLOCK, pieces
 from darkrun.backends.cuda.tiling import WIDE
 from darkrun.program.filters import Filters
 from darkrun.support.errors import BackendError

@@ -27,7 +27,7 @@ class Inlet:
 
     def __init__(self, space: Workspace, tensor: Tensor) -> None:
         self._space, self._shape = space, space.program[tensor].shape
-        self._job = space.job(self._shape, target=space.layout.offsets[tensor])
+        self._spec = space.spec(self._shape, target=space.layout.offsets[tensor])
 
     def send(self, given: Array) -> None:
         if isinstance(given, np.ndarray):
@@ -51,7 +51,7 @@ class Inlet:
         space = self._space
         grid = space.device.grid_for(space.batch * self._shape.size)
         return space.device.bind(
-            movement.receive, grid, self._job, space.arena, given, space.spoiled
+            movement.receive, grid, self._spec, space.arena, given, space.spoiled
         )
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from darkrun.backends.cuda import jobs, tiling
+from darkrun.backends.cuda import specs, tiling
 from darkrun.backends.cuda.device import Device, Grid, Kernel, Launch
 from darkrun.backends.cuda.fusion import Step
-from darkrun.backends.cuda.jobs import BLOCK, NONE, pieces
 from darkrun.backends.cuda.kernels import movement, pooling, runs, tiled, values
 from darkrun.backends.cuda.kernels.common import Array
 from darkrun.backends.cuda.layout import Layout, moving_axes, packed
+from darkrun.backends.cuda.specs import BLOCK, NONE, pieces
 from darkrun.graph.shape import Shape, Window
 from darkrun.program import primitives as ops
 from darkrun.program.program import Program, Tensor
@@ -25,7 +25,7 @@ Fields = dict[str, Any]
 
 @dataclass
 class Workspace:
-    """The GPU memory of a batch, and shorthands for describing jobs in it."""
+    """The GPU memory of a batch, and shorthands for describing specs in it."""
 
     device: Device
     program: Program
@@ -40,8 +40,8 @@ class Workspace:
         self.words = self.device.empty(self._head + self.batch * self.layout.words_size, np.uint32)
         self.words[: self._head].copy_to_device(np.zeros(self._head, np.uint32))
 
-    def job(self, result: Shape, **fields: float) -> Array:
-        """A job with an item for each value of ``result``, unless ``fields`` say otherwise."""
+    def spec(self, result: Shape, **fields: float) -> Array:
+        """A spec with an item for each value of ``result``, unless ``fields`` say otherwise."""
         usual = {
             "arena_stride": self.layout.arena_size,
             "words_stride": self.layout.words_size,
@@ -50,7 +50,7 @@ class Workspace:
             "rows": result.h,
             "columns": result.w,
         }
-        return self.device.upload(jobs.job(**(usual | fields)))
+        return self.device.upload(specs.spec(**(usual | fields)))
 
     def launch(
         self,
@@ -61,7 +61,7 @@ class Workspace:
         **fields: Any,
     ) -> Launch:
         grid = grid or self.device.grid_for(self.batch * result.size)
-        return self.device.bind(kernel, grid, self.job(result, **fields), self.arena, *arrays)
+        return self.device.bind(kernel, grid, self.spec(result, **fields), self.arena, *arrays)
 
     def source(self, tensor: Tensor) -> Fields:
         c, h, w = self.program[tensor].shape
@@ -85,18 +85,18 @@ class Workspace:
         fields: Fields = {"pooled": step.pooled, "signs_only": step.signs_only}
         fields["addend"] = NONE if step.addend is None else self.layout.offsets[step.addend]
         for prefix, op in (("", step.activation), ("last_", step.last_activation)):
-            fields[f"{prefix}function"] = jobs.FUNCTIONS.index(op.function) if op else NONE
+            fields[f"{prefix}function"] = specs.FUNCTIONS.index(op.function) if op else NONE
             fields |= {f"{prefix}a": op.a, f"{prefix}b": op.b} if op else {}
         return fields
 
     def terms(self, step: Step, scale: ArrayLike = 1, bias: ArrayLike = 0) -> Array:
-        terms = np.ones((step.shape.c, jobs.TERMS), np.float32)
-        terms[:, jobs.SCALE], terms[:, jobs.BIAS], terms[:, jobs.SHIFT] = scale, bias, 0
+        terms = np.ones((step.shape.c, specs.TERMS), np.float32)
+        terms[:, specs.SCALE], terms[:, specs.BIAS], terms[:, specs.SHIFT] = scale, bias, 0
         if step.activation is not None:
-            terms[list(step.activation.spare), jobs.ACTIVE] = 0
+            terms[list(step.activation.spare), specs.ACTIVE] = 0
         if step.affine is not None:
-            terms[:, jobs.GAIN] = step.affine.folded().ravel()
-            terms[:, jobs.SHIFT] = step.affine.bias
+            terms[:, specs.GAIN] = step.affine.folded().ravel()
+            terms[:, specs.SHIFT] = step.affine.bias
         return self.device.upload(terms.ravel())
 
     def copy(self, source: Tensor, target: int) -> Launch:
@@ -160,7 +160,7 @@ def _pointwise(op: ops.Op, step: Step, space: Workspace) -> Iterator[Launch]:
     if isinstance(op, ops.Combine):
         channels, height, width = space.program[step.inputs[1]].shape
         fields |= {
-            "mode": jobs.OPERATIONS.index(op.operation),
+            "mode": specs.OPERATIONS.index(op.operation),
             "other": space.layout.offsets[step.inputs[1]],
             "other_channel_stride": height * width if channels > 1 else 0,
             "other_pixel_stride": height * width > 1,
@@ -174,9 +174,9 @@ def _pool(op: ops.Pool, step: Step, space: Workspace) -> Iterator[Launch]:
     if op.window is None:  # Seen flat, each plane is a run of one pixel's channels.
         plane = math.prod(source.plane)
         planes = tuple((start, plane) for start in range(0, source.size, plane))
-        yield _over_runs(step, space, planes, jobs.MEAN, pixels=1)
+        yield _over_runs(step, space, planes, specs.MEAN, pixels=1)
     else:
-        mode = jobs.MEAN if op.kind == "mean" else NONE
+        mode = specs.MEAN if op.kind == "mean" else NONE
         fields = space.ends(step) | _window(op.window)
         yield space.launch(pooling.pool, step.shape, mode=mode, **fields)
 
@@ -201,7 +201,7 @@ def _runs(op: ops.Softmax | ops.RunSum, step: Step, space: Workspace) -> Iterato
     if sum(count for _, count in op.runs) < step.shape.c:
         yield space.copy(step.inputs[0], space.layout.offsets[step.result])
     if op.runs:
-        mode = jobs.SOFTMAX if isinstance(op, ops.Softmax) else jobs.SUM
+        mode = specs.SOFTMAX if isinstance(op, ops.Softmax) else specs.SUM
         yield _over_runs(step, space, op.runs, mode, math.prod(step.shape.plane))
 
 

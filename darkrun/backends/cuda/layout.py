@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from darkrun.backends.cuda.fusion import Step
-from darkrun.backends.cuda.jobs import WORD, pieces
+from darkrun.backends.cuda.specs import WORD, pieces
 from darkrun.graph.shape import Shape
 from darkrun.program.lifetimes import Lifetime, place
 from darkrun.program.primitives import BinaryConv, Concat, Input, Pick, Rearrange, Slice, Unpool

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from darkrun.backends.cuda.jobs import BLOCK, WORD, Tile, pieces
+from darkrun.backends.cuda.specs import BLOCK, WORD, Tile, pieces
 from darkrun.program.primitives import BinaryConv, Conv
 
 WIDE, NARROW = Tile(64, 8), Tile(32, 8)

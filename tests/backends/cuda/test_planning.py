@@ -6,8 +6,8 @@ import pytest
 import darkrun
 from darkrun.backends.cuda import tiling
 from darkrun.backends.cuda.fusion import fuse
-from darkrun.backends.cuda.jobs import pieces
 from darkrun.backends.cuda.layout import lay_out, moving_axes
+from darkrun.backends.cuda.specs import pieces
 from darkrun.program import primitives as ops
 from tests import graphs
 from tests.cuda import Sketch, padded

@@ -17,7 +17,7 @@ def every_kernel():
     sources = "".join(
         path.read_text(encoding="utf-8") for path in ROOT.glob("darkrun/backends/cuda/kernels/*.py")
     )
-    return {*re.findall(r"^def (\w+)\(\s*jobs:", sources, re.MULTILINE), *TILED.values()}
+    return {*re.findall(r"^def (\w+)\(\s*specs:", sources, re.MULTILINE), *TILED.values()}
 
 
 @pytest.fixture(scope="module")

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numba import cuda
 
-from darkrun.backends.cuda.jobs import ACTIVE, FUNCTIONS, GAIN, NONE, SHIFT, TERMS
+from darkrun.backends.cuda.specs import ACTIVE, FUNCTIONS, GAIN, NONE, SHIFT, TERMS
 
 Array: TypeAlias = Any  # On the GPU.
-Job: TypeAlias = Any  # A record of the type ``jobs.JOB``.
+Spec: TypeAlias = Any  # A record of the type ``specs.SPEC``.
 F = TypeVar("F", bound=Callable[..., Any])
 
 f32: Any = np.float32
@@ -63,14 +63,14 @@ def locate(item: int, channels: int, height: int, width: int) -> tuple[int, int,
 
 
 @inlined
-def source_plane(job: Job, image: int, channel: int) -> Any:
-    return i32(image * job.arena_stride + job.source + channel * job.height * job.width)
+def source_plane(spec: Spec, image: int, channel: int) -> Any:
+    return i32(image * spec.arena_stride + spec.source + channel * spec.height * spec.width)
 
 
 @inlined
-def result_cell(job: Job, channel: int, row: int, column: int) -> Any:
+def result_cell(spec: Spec, channel: int, row: int, column: int) -> Any:
     """A value's distance from the start of the result."""
-    return i32((channel * job.rows + row) * job.columns + column)
+    return i32((channel * spec.rows + row) * spec.columns + column)
 
 
 @inlined
@@ -116,11 +116,11 @@ def activate_channel(
 
 @inlined
 def finish(
-    job: Job, arena: Array, terms: Array, v: float, image: int, channel: int, cell: int
+    spec: Spec, arena: Array, terms: Array, v: float, image: int, channel: int, cell: int
 ) -> None:
     """Apply the tail to one value and store it."""
-    at = i32(image * job.arena_stride + cell)
-    v = activate_channel(v, terms, channel, job.function, job.a, job.b)
-    if job.addend != NONE:
-        v += f32(arena[u32(at + job.addend)])
-    arena[u32(at + job.target)] = activate(v, job.last_function, job.last_a, job.last_b)
+    at = i32(image * spec.arena_stride + cell)
+    v = activate_channel(v, terms, channel, spec.function, spec.a, spec.b)
+    if spec.addend != NONE:
+        v += f32(arena[u32(at + spec.addend)])
+    arena[u32(at + spec.target)] = activate(v, spec.last_function, spec.last_a, spec.last_b)

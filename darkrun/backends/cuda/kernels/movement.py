@@ -2,7 +2,6 @@
 
 import math
 
-from darkrun.backends.cuda.jobs import NONE
 from darkrun.backends.cuda.kernels.common import (
     ZERO,
     Array,
@@ -15,48 +14,49 @@ from darkrun.backends.cuda.kernels.common import (
     source_plane,
     u32,
 )
+from darkrun.backends.cuda.specs import NONE
 
 
-def resample(jobs: Array, arena: Array, origins: Array) -> None:
+def resample(specs: Array, arena: Array, origins: Array) -> None:
     """``origins`` names the source's row for each row of the result, then likewise the columns."""
-    job = jobs[0]
-    for item in own_items(job.count):
-        image, channel, row, column = locate(item, job.filters, job.rows, job.columns)
-        y, x, v = origins[u32(row)], origins[u32(job.rows + column)], ZERO
+    spec = specs[0]
+    for item in own_items(spec.count):
+        image, channel, row, column = locate(item, spec.filters, spec.rows, spec.columns)
+        y, x, v = origins[u32(row)], origins[u32(spec.rows + column)], ZERO
         if y != NONE and x != NONE:
-            v = f32(arena[u32(source_plane(job, image, channel) + y * job.width + x)])
-        cell = result_cell(job, channel, row, column)
-        arena[u32(image * job.arena_stride + job.target + cell)] = v
+            v = f32(arena[u32(source_plane(spec, image, channel) + y * spec.width + x)])
+        cell = result_cell(spec, channel, row, column)
+        arena[u32(image * spec.arena_stride + spec.target + cell)] = v
 
 
-def rearrange(jobs: Array, arena: Array, axes: Array) -> None:
+def rearrange(specs: Array, arena: Array, axes: Array) -> None:
     """``axes`` holds (extent, stride in the source) for the result's axes, innermost first."""
-    job = jobs[0]
-    for item in own_items(job.count):
-        image, cell = divide(item, job.filters * job.rows * job.columns)
-        start = i32(image * job.arena_stride)
-        rest, at = cell, i32(start + job.source)
+    spec = specs[0]
+    for item in own_items(spec.count):
+        image, cell = divide(item, spec.filters * spec.rows * spec.columns)
+        start = i32(image * spec.arena_stride)
+        rest, at = cell, i32(start + spec.source)
         for axis in range(i32(len(axes) >> 1)):
             rest, index = divide(rest, axes[u32(2 * axis)])
             at = i32(at + index * axes[u32(2 * axis + 1)])
-        arena[u32(start + job.target + cell)] = arena[u32(at)]
+        arena[u32(start + spec.target + cell)] = arena[u32(at)]
 
 
-def receive(jobs: Array, arena: Array, given: Array, spoiled: Array) -> None:
+def receive(specs: Array, arena: Array, given: Array, spoiled: Array) -> None:
     """Copy in an NCHW array of any strides and type. A single image serves the whole batch."""
-    job = jobs[0]
-    for item in own_items(job.count):
-        image, channel, row, column = locate(item, job.filters, job.rows, job.columns)
+    spec = specs[0]
+    for item in own_items(spec.count):
+        image, channel, row, column = locate(item, spec.filters, spec.rows, spec.columns)
         v = f32(given[u32(min(image, len(given) - 1)), u32(channel), u32(row), u32(column)])
         if not math.isfinite(v):
             spoiled[0] = 1
-        cell = result_cell(job, channel, row, column)
-        arena[u32(image * job.arena_stride + job.target + cell)] = v
+        cell = result_cell(spec, channel, row, column)
+        arena[u32(image * spec.arena_stride + spec.target + cell)] = v
 
 
-def deliver(jobs: Array, arena: Array, outbox: Array) -> None:
+def deliver(specs: Array, arena: Array, outbox: Array) -> None:
     """Copy a tensor's images out, one after the other."""
-    job = jobs[0]
-    for item in own_items(job.count):
-        image, cell = divide(item, job.filters * job.rows * job.columns)
-        outbox[u32(item)] = f32(arena[u32(image * job.arena_stride + job.source + cell)])
+    spec = specs[0]
+    for item in own_items(spec.count):
+        image, cell = divide(item, spec.filters * spec.rows * spec.columns)
+        outbox[u32(item)] = f32(arena[u32(image * spec.arena_stride + spec.source + cell)])

@@ -8,7 +8,7 @@ from darkrun.backends.cuda.kernels.common import (
     ONE,
     ZERO,
     Array,
-    Job,
+    Spec,
     divide,
     f32,
     i32,
@@ -29,52 +29,54 @@ def _along_row(pixels: Array, places: Array, shares: Array, y: int, tap: int, ch
 
 
 def fit(
-    jobs: Array, arena: Array, pixels: Array, places: Array, shares: Array, listed: Array
+    specs: Array, arena: Array, pixels: Array, places: Array, shares: Array, listed: Array
 ) -> None:
     """Resize bytes into the window, with the value ``a`` round it; and empty the list of boxes.
 
     ``places`` and ``shares`` hold two taps for each row of the window, then for each column.
     ``mode`` reverses the channels.
     """
-    job = jobs[0]
-    for item in own_items(job.count):
+    spec = specs[0]
+    for item in own_items(spec.count):
         if item == 0:
             listed[0] = ZERO
-        _, channel, row, column = locate(item, job.filters, job.rows, job.columns)
-        y, x, v = i32(row - job.top), i32(column - job.left), job.a
-        if 0 <= y < job.window_rows and 0 <= x < job.window_columns:
-            across = i32(2 * (job.window_rows + x))
-            channel = i32(job.filters - 1 - channel) if job.mode else channel
+        _, channel, row, column = locate(item, spec.filters, spec.rows, spec.columns)
+        y, x, v = i32(row - spec.top), i32(column - spec.left), spec.a
+        if 0 <= y < spec.window_rows and 0 <= x < spec.window_columns:
+            across = i32(2 * (spec.window_rows + x))
+            channel = i32(spec.filters - 1 - channel) if spec.mode else channel
             upper = _along_row(pixels, places, shares, places[u32(2 * y)], across, channel)
             lower = _along_row(pixels, places, shares, places[u32(2 * y + 1)], across, channel)
             v = shares[u32(2 * y)] * upper + shares[u32(2 * y + 1)] * lower
-        arena[u32(job.target + item)] = v
+        arena[u32(spec.target + item)] = v
 
 
 @inlined
-def _entry(job: Job, arena: Array, entries: Array, entry: int, cell: int, anchor: int) -> Any:
+def _entry(spec: Spec, arena: Array, entries: Array, entry: int, cell: int, anchor: int) -> Any:
     own = u32(entry)
-    at = job.source + entries[own, 0] + cell * entries[own, 1] + anchor * entries[own, 2]
+    at = spec.source + entries[own, 0] + cell * entries[own, 1] + anchor * entries[own, 2]
     return f32(arena[u32(at)])
 
 
-def sieve(jobs: Array, arena: Array, entries: Array, threshold: Array, listed: Array) -> None:
+def sieve(specs: Array, arena: Array, entries: Array, threshold: Array, listed: Array) -> None:
     """Append the raw values of each box of head ``mode`` that may score above the threshold.
 
     ``entries`` holds (start, stride of a cell, stride of an anchor) for each value of a box. The
     first is the objectness, and ``depth`` after it are class values that may lift a low one.
     ``listed`` is a count, then rows of ``width`` values in no fixed order.
     """
-    job, limit = jobs[0], threshold[0]
-    for item in own_items(job.count):
-        anchor, cell = divide(item, job.rows * job.columns)
-        objectness = _entry(job, arena, entries, 0, cell, anchor)
+    spec, limit = specs[0], threshold[0]
+    for item in own_items(spec.count):
+        anchor, cell = divide(item, spec.rows * spec.columns)
+        objectness = _entry(spec, arena, entries, 0, cell, anchor)
         hopeless = objectness <= limit  # False for NaN, which the host should see.
-        for entry in range(1, job.depth + 1):
-            hopeless &= objectness * _entry(job, arena, entries, entry, cell, anchor) <= limit
+        for entry in range(1, spec.depth + 1):
+            hopeless &= objectness * _entry(spec, arena, entries, entry, cell, anchor) <= limit
         if not hopeless:
-            row = i32(1 + i32(cuda.atomic.add(listed, 0, ONE)) * job.width)
-            listed[u32(row)], listed[u32(row + 1)] = f32(job.mode), f32(cell)
+            row = i32(1 + i32(cuda.atomic.add(listed, 0, ONE)) * spec.width)
+            listed[u32(row)], listed[u32(row + 1)] = f32(spec.mode), f32(cell)
             listed[u32(row + 2)] = f32(anchor)
             for entry in range(len(entries)):
-                listed[u32(row + LABELS + entry)] = _entry(job, arena, entries, entry, cell, anchor)
+                listed[u32(row + LABELS + entry)] = _entry(
+                    spec, arena, entries, entry, cell, anchor
+                )

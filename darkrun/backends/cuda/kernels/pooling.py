@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from darkrun.backends.cuda.jobs import MEAN, NONE
 from darkrun.backends.cuda.kernels.common import (
     LOWEST,
     ZERO,
     Array,
-    Job,
+    Spec,
     divide,
     f32,
     i32,
@@ -18,52 +17,53 @@ from darkrun.backends.cuda.kernels.common import (
     source_plane,
     u32,
 )
+from darkrun.backends.cuda.specs import MEAN, NONE
 
 
 @inlined
-def scan(job: Job, arena: Array, item: int) -> tuple[int, int, Any, Any, int]:
+def scan(spec: Spec, arena: Array, item: int) -> tuple[int, int, Any, Any, int]:
     """A window's image and cell, then its mean, its maximum and that one's first position."""
-    image, channel, row, column = locate(item, job.filters, job.rows, job.columns)
-    top, left = row * job.row_stride - job.top, column * job.column_stride - job.left
-    rows = range(i32(max(top, 0)), i32(min(top + job.window_rows, job.height)))
-    columns = range(i32(max(left, 0)), i32(min(left + job.window_columns, job.width)))
-    plane, total, best, where = source_plane(job, image, channel), ZERO, LOWEST, i32(NONE)
+    image, channel, row, column = locate(item, spec.filters, spec.rows, spec.columns)
+    top, left = row * spec.row_stride - spec.top, column * spec.column_stride - spec.left
+    rows = range(i32(max(top, 0)), i32(min(top + spec.window_rows, spec.height)))
+    columns = range(i32(max(left, 0)), i32(min(left + spec.window_columns, spec.width)))
+    plane, total, best, where = source_plane(spec, image, channel), ZERO, LOWEST, i32(NONE)
     for y in rows:
         for x in columns:
-            position = i32(y * job.width + x)
+            position = i32(y * spec.width + x)
             v = f32(arena[u32(plane + position)])
             total += v
             if v > best:
                 best, where = v, position
     mean = total / f32(i32(len(rows) * len(columns)))
-    return image, result_cell(job, channel, row, column), mean, best, where
+    return image, result_cell(spec, channel, row, column), mean, best, where
 
 
-def pool(jobs: Array, arena: Array) -> None:
-    job = jobs[0]
-    for item in own_items(job.count):
-        image, cell, mean, best, _ = scan(job, arena, item)
-        arena[u32(image * job.arena_stride + job.target + cell)] = (
-            mean if job.mode == MEAN else best
+def pool(specs: Array, arena: Array) -> None:
+    spec = specs[0]
+    for item in own_items(spec.count):
+        image, cell, mean, best, _ = scan(spec, arena, item)
+        arena[u32(image * spec.arena_stride + spec.target + cell)] = (
+            mean if spec.mode == MEAN else best
         )
 
 
-def pool_indexes(jobs: Array, arena: Array, words: Array) -> None:
+def pool_indexes(specs: Array, arena: Array, words: Array) -> None:
     """Each window's first maximum, as its position in the plane plus one; zero if it has none."""
-    job = jobs[0]
-    for item in own_items(job.count):
-        image, cell, _, _, where = scan(job, arena, item)
-        words[u32(image * job.words_stride + job.target + cell)] = where + 1
+    spec = specs[0]
+    for item in own_items(spec.count):
+        image, cell, _, _, where = scan(spec, arena, item)
+        words[u32(image * spec.words_stride + spec.target + cell)] = where + 1
 
 
-def pick(jobs: Array, arena: Array, words: Array) -> None:
-    job = jobs[0]
-    for item in own_items(job.count):
-        image, channel, row, column = locate(item, job.filters, job.rows, job.columns)
-        cell = result_cell(job, channel, row, column)
-        where = i32(words[u32(image * job.words_stride + job.other + cell)]) - 1
-        v = ZERO if where == NONE else f32(arena[u32(source_plane(job, image, channel) + where)])
-        arena[u32(image * job.arena_stride + job.target + cell)] = v
+def pick(specs: Array, arena: Array, words: Array) -> None:
+    spec = specs[0]
+    for item in own_items(spec.count):
+        image, channel, row, column = locate(item, spec.filters, spec.rows, spec.columns)
+        cell = result_cell(spec, channel, row, column)
+        where = i32(words[u32(image * spec.words_stride + spec.other + cell)]) - 1
+        v = ZERO if where == NONE else f32(arena[u32(source_plane(spec, image, channel) + where)])
+        arena[u32(image * spec.arena_stride + spec.target + cell)] = v
 
 
 @inlined
@@ -73,21 +73,23 @@ def covering(place: int, size: int, stride: int, count: int) -> range:
     return range(first, i32(min(divide(place, stride)[0] + 1, count)))
 
 
-def unpool(jobs: Array, arena: Array, words: Array) -> None:
+def unpool(specs: Array, arena: Array, words: Array) -> None:
     """Each cell asks the windows over it in order, so no two threads write to one place.
 
     The values add up if ``mode`` is set; else the last stays.
     """
-    job = jobs[0]
-    for item in own_items(job.count):
-        image, channel, row, column = locate(item, job.filters, job.rows, job.columns)
-        values = source_plane(job, image, channel)
-        indexes = i32(image * job.words_stride + job.other + channel * job.height * job.width)
-        own, total = i32(row * job.columns + column + 1), ZERO
-        for y in covering(row + job.top, job.window_rows, job.row_stride, job.height):
-            for x in covering(column + job.left, job.window_columns, job.column_stride, job.width):
-                if i32(words[u32(indexes + y * job.width + x)]) == own:
-                    v = f32(arena[u32(values + y * job.width + x)])
-                    total = total + v if job.mode else v
-        cell = result_cell(job, channel, row, column)
-        arena[u32(image * job.arena_stride + job.target + cell)] = total
+    spec = specs[0]
+    for item in own_items(spec.count):
+        image, channel, row, column = locate(item, spec.filters, spec.rows, spec.columns)
+        values = source_plane(spec, image, channel)
+        indexes = i32(image * spec.words_stride + spec.other + channel * spec.height * spec.width)
+        own, total = i32(row * spec.columns + column + 1), ZERO
+        for y in covering(row + spec.top, spec.window_rows, spec.row_stride, spec.height):
+            for x in covering(
+                column + spec.left, spec.window_columns, spec.column_stride, spec.width
+            ):
+                if i32(words[u32(indexes + y * spec.width + x)]) == own:
+                    v = f32(arena[u32(values + y * spec.width + x)])
+                    total = total + v if spec.mode else v
+        cell = result_cell(spec, channel, row, column)
+        arena[u32(image * spec.arena_stride + spec.target + cell)] = total

@@ -4,7 +4,6 @@ from typing import Any
 
 from numba import cuda
 
-from darkrun.backends.cuda.jobs import BLOCK, MEAN, SOFTMAX
 from darkrun.backends.cuda.kernels.common import (
     LOWEST,
     ZERO,
@@ -16,6 +15,7 @@ from darkrun.backends.cuda.kernels.common import (
     inlined,
     u32,
 )
+from darkrun.backends.cuda.specs import BLOCK, MEAN, SOFTMAX
 
 
 @inlined
@@ -32,24 +32,24 @@ def across_team(shared: Array, v: float, team: int, largest: bool) -> Any:
     return v
 
 
-def reduce_runs(jobs: Array, arena: Array, runs: Array) -> None:
+def reduce_runs(specs: Array, arena: Array, runs: Array) -> None:
     """A team of ``splits`` threads takes one run of one pixel. ``runs`` holds (first, count).
 
     A mean gives one value for each run. The other modes fill the run's own place in the result.
     """
-    job = jobs[0]
+    spec = specs[0]
     shared = cuda.shared.array(BLOCK, f32)
-    team, plane = job.splits, i32(job.height * job.width)
+    team, plane = spec.splits, i32(spec.height * spec.width)
     item, member = divide(cuda.grid(1), team)
     rest, pixel = divide(item, plane)
     image, run = divide(rest, len(runs) >> 1)
     first, count = runs[u32(2 * run)], runs[u32(2 * run + 1)]
     # Threads past the end get no channels, but must still reach every barrier.
-    own = range(i32(first + member), i32(first + count if item < job.count else 0), team)
-    source = i32(image * job.arena_stride + job.source + pixel)
-    target = i32(image * job.arena_stride + job.target + pixel)
+    own = range(i32(first + member), i32(first + count if item < spec.count else 0), team)
+    source = i32(image * spec.arena_stride + spec.source + pixel)
+    target = i32(image * spec.arena_stride + spec.target + pixel)
 
-    softmax, peak, total = job.mode == SOFTMAX, LOWEST, ZERO
+    softmax, peak, total = spec.mode == SOFTMAX, LOWEST, ZERO
     if softmax:
         for channel in own:
             peak = max(peak, f32(arena[u32(source + channel * plane)]))
@@ -58,8 +58,8 @@ def reduce_runs(jobs: Array, arena: Array, runs: Array) -> None:
         v = f32(arena[u32(source + channel * plane)])
         total += exponential(v - peak) if softmax else v
     total = across_team(shared, total, team, False)
-    if job.mode == MEAN:
-        if member == 0 and item < job.count:
+    if spec.mode == MEAN:
+        if member == 0 and item < spec.count:
             arena[u32(target + run)] = total / f32(count)
         return
     for channel in own:

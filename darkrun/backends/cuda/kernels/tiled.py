@@ -10,12 +10,11 @@ from functools import cache
 
 from numba import cuda
 
-from darkrun.backends.cuda.jobs import BIAS, BLOCK, NONE, SCALE, TERMS, WORD, Tile, pieces
 from darkrun.backends.cuda.kernels.common import (
     SIMULATED,
     ZERO,
     Array,
-    Job,
+    Spec,
     activate,
     activate_channel,
     divide,
@@ -25,6 +24,7 @@ from darkrun.backends.cuda.kernels.common import (
     u32,
     u64,
 )
+from darkrun.backends.cuda.specs import BIAS, BLOCK, NONE, SCALE, TERMS, WORD, Tile, pieces
 
 PIXELS = 8  # In a thread's registers, as two runs of four.
 LANES = BLOCK // PIXELS  # The threads that share the same filters.
@@ -89,9 +89,9 @@ def convolution(tile: Tile) -> Callable[..., None]:
         return True
 
     def convolve(
-        jobs: Array, arena: Array, words: Array, partials: Array, weights: Array, terms: Array
+        specs: Array, arena: Array, words: Array, partials: Array, weights: Array, terms: Array
     ) -> None:
-        job, thread = jobs[0], i32(cuda.threadIdx.x)
+        spec, thread = specs[0], i32(cuda.threadIdx.x)
         source = words if binary else arena
         results = cuda.shared.array(tile_size, f32, alignment=ALIGNMENT)
         buffers = results.view(number)  # Two, so that one fills while the other is read.
@@ -99,18 +99,18 @@ def convolution(tile: Tile) -> Callable[..., None]:
         next_pixels = cuda.local.array(depth, source.dtype)
         next_weights = cuda.local.array(own_weights, weights.dtype)
 
-        group, strip = divide(cuda.blockIdx.x, (job.count + BLOCK - 1) // BLOCK)
+        group, strip = divide(cuda.blockIdx.x, (spec.count + BLOCK - 1) // BLOCK)
         pixel, first_filter = i32(strip * BLOCK + thread), i32(cuda.blockIdx.y * filters)
-        image, cell, top, left = place(job, min(pixel, job.count - 1))
-        height, width, channels, dilation = job.height, job.width, job.depth, job.dilation
-        plane, pitch = i32(height * width), job.group_filters
-        stride = job.words_stride if binary else job.arena_stride
-        origin = i32(image * stride + job.source + group * channels * plane)
+        image, cell, top, left = place(spec, min(pixel, spec.count - 1))
+        height, width, channels, dilation = spec.height, spec.width, spec.depth, spec.dilation
+        plane, pitch = i32(height * width), spec.group_filters
+        stride = spec.words_stride if binary else spec.arena_stride
+        origin = i32(image * stride + spec.source + group * channels * plane)
 
-        window_rows, window_columns = job.window_rows, job.window_columns
+        window_rows, window_columns = spec.window_rows, spec.window_columns
         chunks = i32(pieces_of(channels, depth))
         steps = i32(chunks * window_rows * window_columns)
-        share = pieces_of(steps, job.splits)
+        share = pieces_of(steps, spec.splits)
         first = i32(cuda.blockIdx.z * share)
         count = i32(min(share, steps - first))
         rest, dx = divide(first, window_columns)
@@ -120,7 +120,7 @@ def convolution(tile: Tile) -> Callable[..., None]:
 
         team, lane = divide(thread, LANES)
         channel, kept = i32(group * pitch + first_filter), i32(min(filters, pitch - first_filter))
-        useful = (team * own_filters < kept) & (strip * BLOCK + tile_column(lane, 0) < job.count)
+        useful = (team * own_filters < kept) & (strip * BLOCK + tile_column(lane, 0) < spec.count)
         for i in range(own_sums):
             sums[i] = 0
         for step in range(i32(count + 1)):
@@ -149,7 +149,7 @@ def convolution(tile: Tile) -> Callable[..., None]:
                 for w in range(own_weights):
                     buffers[u64(start + weights_start + w * BLOCK)] = next_weights[w]
             cuda.syncthreads()
-        if job.splits > 1 and not join_splits(sums, job.splits, words, partials):
+        if spec.splits > 1 and not join_splits(sums, spec.splits, words, partials):
             return
 
         for i in range(own_filters):
@@ -159,14 +159,14 @@ def convolution(tile: Tile) -> Callable[..., None]:
             for j in range(PIXELS):
                 total = f32(sums[i * PIXELS + j])
                 if binary:  # Signs that agree, less those that differ.
-                    total = f32(job.channels * window_rows * window_columns) - (total + total)
+                    total = f32(spec.channels * window_rows * window_columns) - (total + total)
                 results[u64(row * BLOCK + tile_column(lane, j))] = scale * total + bias
         cuda.syncthreads()
-        if pixel < job.count:
-            apply_tail(job, arena, terms, results, image, channel, kept, cell)
+        if pixel < spec.count:
+            apply_tail(spec, arena, terms, results, image, channel, kept, cell)
         cuda.syncthreads()
-        if pixel < job.count:
-            store(job, arena, words, results, image, channel, kept, cell)
+        if pixel < spec.count:
+            store(spec, arena, words, results, image, channel, kept, cell)
 
     return convolve
 
@@ -197,25 +197,25 @@ def tile_column(lane: int, j: int) -> int:
 
 
 @inlined
-def place(job: Job, pixel: int) -> tuple[int, int, int, int]:
+def place(spec: Spec, pixel: int) -> tuple[int, int, int, int]:
     """A pixel's image, its cell in the stored plane, and its window's top and left.
 
     For a fused max-pool the pixels come in 2×2 squares, and the four share one cell.
     """
-    image, cell = divide(pixel, job.rows * job.columns)
-    if job.pooled:
+    image, cell = divide(pixel, spec.rows * spec.columns)
+    if spec.pooled:
         cell, corner = divide(cell, 4)
-        row, column = divide(cell, job.columns >> 1)
+        row, column = divide(cell, spec.columns >> 1)
         row, column = i32(2 * row + (corner >> 1)), i32(2 * column + (corner & 1))
     else:
-        row, column = divide(cell, job.columns)
-    top, left = row * job.row_stride - job.top, column * job.column_stride - job.left
+        row, column = divide(cell, spec.columns)
+    top, left = row * spec.row_stride - spec.top, column * spec.column_stride - spec.left
     return image, cell, i32(top), i32(left)
 
 
 @inlined
 def apply_tail(
-    job: Job,
+    spec: Spec,
     arena: Array,
     terms: Array,
     results: Array,
@@ -225,17 +225,17 @@ def apply_tail(
     cell: int,
 ) -> None:
     """Finish this thread's column of ``results``, in passes, so that the addend's loads overlap."""
-    own, function, a, b = i32(cuda.threadIdx.x), job.function, job.a, job.b
+    own, function, a, b = i32(cuda.threadIdx.x), spec.function, spec.a, spec.b
     for row in range(kept):
         at = u64(own + row * BLOCK)
         results[at] = activate_channel(results[at], terms, channel + row, function, a, b)
-    if job.addend == NONE:
+    if spec.addend == NONE:
         return
-    plane = i32(job.rows * job.columns)
-    addend = i32(image * job.arena_stride + job.addend + channel * plane + cell)
+    plane = i32(spec.rows * spec.columns)
+    addend = i32(image * spec.arena_stride + spec.addend + channel * plane + cell)
     for row in range(kept):
         results[u64(own + row * BLOCK)] += f32(arena[u32(addend + row * plane)])
-    function, a, b = job.last_function, job.last_a, job.last_b
+    function, a, b = spec.last_function, spec.last_a, spec.last_b
     if function != NONE:
         for row in range(kept):
             at = u64(own + row * BLOCK)
@@ -244,7 +244,7 @@ def apply_tail(
 
 @inlined
 def store(
-    job: Job,
+    spec: Spec,
     arena: Array,
     words: Array,
     results: Array,
@@ -254,8 +254,8 @@ def store(
     cell: int,
 ) -> None:
     """Write this thread's column of ``results``, as values or as words of signs."""
-    own, plane = i32(cuda.threadIdx.x), i32(job.rows * job.columns)
-    if job.pooled:
+    own, plane = i32(cuda.threadIdx.x), i32(spec.rows * spec.columns)
+    if spec.pooled:
         if own & 3:
             return
         plane = i32(plane >> 2)
@@ -263,8 +263,8 @@ def store(
             at = own + row * BLOCK
             upper = max(results[u64(at)], results[u64(at + 1)])
             results[u64(at)] = max(upper, max(results[u64(at + 2)], results[u64(at + 3)]))
-    if job.signs_only:
-        target = i32(image * job.words_stride + job.target + channel // WORD * plane + cell)
+    if spec.signs_only:
+        target = i32(image * spec.words_stride + spec.target + channel // WORD * plane + cell)
         for index in range(pieces_of(kept, WORD)):
             word = u32(0)
             for bit in range(min(WORD, kept - index * WORD)):
@@ -272,6 +272,6 @@ def store(
                     word = u32(word | u32(1 << bit))
             words[u32(target + index * plane)] = word
     else:
-        target = i32(image * job.arena_stride + job.target + channel * plane + cell)
+        target = i32(image * spec.arena_stride + spec.target + channel * plane + cell)
         for row in range(kept):
             arena[u32(target + row * plane)] = results[u64(own + row * BLOCK)]

@@ -1,6 +1,6 @@
 """What the host and the kernels agree on.
 
-A launch's sizes lie on the GPU in one record, its job. Passing them as arguments would cost
+A launch's sizes lie on the GPU in one record, its spec. Passing them as arguments would cost
 Python more time at every launch than most kernels run.
 """
 
@@ -25,7 +25,7 @@ _WHOLE_NUMBERS = (
     # The tail: what happens to a value between its computation and its store.
     "function addend last_function pooled signs_only",
 )
-JOB = np.dtype(
+SPEC = np.dtype(
     [(name, np.int32) for name in " ".join(_WHOLE_NUMBERS).split()]
     + [(name, np.float32) for name in ("a", "b", "last_a", "last_b")],
     align=True,
@@ -52,8 +52,8 @@ class Tile(NamedTuple):
     binary: bool = False
 
 
-def job(**fields: float) -> NDArray[Any]:
-    record = np.zeros(1, JOB)
+def spec(**fields: float) -> NDArray[Any]:
+    record = np.zeros(1, SPEC)
     for name, value in fields.items():
         record[name] = value
     return record
