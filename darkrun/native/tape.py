@@ -1,7 +1,7 @@
 """A tape: steps of independent tasks, each a list of kernel calls, run as one compiled call."""
 
 import ctypes
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -95,5 +95,22 @@ class Tape:
         if on_step is None:
             join(0, memory)
         else:
-            callback = _PROCEDURE(on_step)
+            raised: list[BaseException] = []
+            next(calls := _calling(on_step, raised))
+            callback = _PROCEDURE(partial(next, calls, None))
             join(0, memory, ctypes.cast(callback, ctypes.c_void_p).value or 0)
+            if raised:
+                raise raised[0]
+
+
+def _calling(procedure: Callable[[], None], raised: list[BaseException]) -> Iterator[None]:
+    """Keeps what a callback raises, which ctypes would drop.
+
+    A function could not: a waiting Ctrl-C strikes as it is entered, before its ``try``.
+    """
+    try:
+        while True:
+            yield
+            procedure()
+    except (Exception, KeyboardInterrupt) as error:
+        raised.append(error)

@@ -161,6 +161,14 @@ def test_ctrl_c_while_a_first_call_packs_the_weights(tmp_path):
     assert output_of(program(tmp_path, main)) == "True\n"
 
 
+def test_ctrl_c_while_a_tape_reports_its_steps():
+    def interrupted():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Tape([[], []], current()).run(1, on_step=interrupted)
+
+
 def test_first_calls_together_plan_once(monkeypatch):
     network, x = small(), np.zeros((1, 3, 64, 64))
     plans, original, together = [], Backend.compile, threading.Barrier(8, timeout=600)
