@@ -6,11 +6,12 @@ import pytest
 
 from darkrun.native.target import TARGETS, runnable
 from darkrun.support.errors import listed
+from tests.browser import chromium
 
 TESTS = Path(__file__).resolve().parent
 SHARED = TESTS.parents[1] / "shared"
 
-# What --quick leaves out, besides the tests that need the fixture ``shared``.
+# What --quick leaves out, besides the tests that need the fixtures ``shared`` or ``browser``.
 SLOW = [
     # They compile kernels anew, or for every instruction set.
     "backends/cpu",
@@ -37,6 +38,12 @@ def shared():
     return SHARED
 
 
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as driver:
+        yield driver
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
@@ -48,7 +55,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     def is_slow(item):
-        return "shared" in item.fixturenames or not slow_paths.isdisjoint(
+        return bool({"shared", "browser"} & {*item.fixturenames}) or not slow_paths.isdisjoint(
             [item.path, *item.path.parents]
         )
 

@@ -1,13 +1,17 @@
 """``darkrun summary``."""
 
 import json
+import os
 from typing import Any
 
 import click
 
 from darkrun.cli import options
+from darkrun.formats.files import write_text
 from darkrun.graph.graph import Graph, Size, read_cfg
 from darkrun.support.errors import printable
+
+_DRAWINGS = {".svg": Graph.to_svg, ".html": Graph.to_html, ".htm": Graph.to_html}
 
 
 @click.command("summary")
@@ -15,10 +19,16 @@ from darkrun.support.errors import printable
 @options.size
 @click.option("--weights", type=options.PATH, metavar="FILE", help="Check that these weights fit.")
 @options.allow_partial
+@click.option("--output", type=options.PATH, metavar="FILE", help="Draw the graph: .svg or .html.")
 @options.as_json
 @options.strict
 def command(
-    model: str, size: Size | None, weights: str | None, allow_partial: bool, as_json: bool
+    model: str,
+    size: Size | None,
+    weights: str | None,
+    allow_partial: bool,
+    output: str | None,
+    as_json: bool,
 ) -> None:
     """Print each layer's shape, parameters and BFLOPs.
 
@@ -28,9 +38,15 @@ def command(
     Examples:
       darkrun summary yolov4-tiny --size 608x352
       darkrun summary model.cfg --weights model.weights
+      darkrun summary model.cfg --output graph.html
     """
+    draw = None if output is None else _DRAWINGS.get(os.path.splitext(output)[1].lower())
+    if output is not None and draw is None:
+        raise click.UsageError("--output draws the graph; end its name with .svg or .html")
     graph = read_cfg(model, size=size)
     verdict = "" if weights is None else f"\nchecked  {_check(graph, weights, allow_partial)}"
+    if output and draw:
+        write_text(output, draw(graph))
     click.echo(json.dumps(_as_json(graph)) if as_json else graph.summary() + verdict)
 
 

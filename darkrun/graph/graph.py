@@ -15,6 +15,8 @@ from darkrun.graph.keys import SizeDoubt, SizeError, counted
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.heads import Head
 from darkrun.graph.layers.rearranging import Cost
+from darkrun.graph.page import graph_page
+from darkrun.graph.picture import Picture, title_of
 from darkrun.graph.shape import Shape
 from darkrun.graph.summary import head_line, layer_table
 from darkrun.support.errors import ArgumentError, CfgError, PathLike
@@ -135,6 +137,17 @@ class Graph:
             *(head_line(index, head) for index, head in self.heads.items()),
         ]
         return "\n".join(lines)
+
+    def to_svg(self) -> str:
+        """A picture of the layers, their connections and their costs."""
+        return Picture(title_of(self.path), self.input_shape, self.layers).svg()
+
+    def to_html(self) -> str:
+        """That picture as a page, in which a layer opens to its lines of the cfg."""
+        return graph_page(title_of(self.path), self.input_shape, self.layers, self.sections[1:])
+
+    def _repr_svg_(self) -> str:
+        return self.to_svg()
 
     def to_cfg(self) -> str:
         """Text that parses to an equal graph. Training keys are kept; comment lines are not."""

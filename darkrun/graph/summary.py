@@ -48,17 +48,17 @@ def _row(index: int, layer: Layer) -> list[object]:
         index,
         layer.kind,
         getattr(layer, "filters", getattr(layer, "output", "")),
-        _geometry(layer),
+        geometry(layer),
         "" if plain_input else ",".join(map(str, layer.inputs)),
         "" if layer.kind == "route" else layer.source.describe(),
         layer.shape.describe(),
         f"{layer.params:,}" if layer.params else "",
         f"{layer.bflops:.3f}" if layer.flops else "",
-        ", ".join(_notes(layer)),
+        ", ".join(notes(layer)),
     ]
 
 
-def _geometry(layer: Layer) -> str:
+def geometry(layer: Layer) -> str:
     stride = getattr(layer, "stride", None)
     if getattr(layer, "out_channels", None):
         return "depth"
@@ -72,14 +72,14 @@ def _geometry(layer: Layer) -> str:
     return f"x{stride}" if layer.shrink[0] < 1 else f"/{abs(stride)}"
 
 
-def _notes(layer: Layer) -> list[str]:
-    notes = ["XNOR"] if getattr(layer, "xnor", False) else []
+def notes(layer: Layer) -> list[str]:
+    found = ["XNOR"] if getattr(layer, "xnor", False) else []
     if (groups := getattr(layer, "groups", 1)) > 1:
         picked = getattr(layer, "group_id", None)
-        notes.append(f"{groups} groups" if picked is None else f"group {picked} of {groups}")
+        found.append(f"{groups} groups" if picked is None else f"group {picked} of {groups}")
     if (dilation := getattr(layer, "dilation", 1)) > 1:
-        notes.append(f"dilation {dilation}")
-    notes += [flag for flag in ("bin_output", "antialiasing", "reverse") if getattr(layer, flag, 0)]
+        found.append(f"dilation {dilation}")
+    found += [flag for flag in ("bin_output", "antialiasing", "reverse") if getattr(layer, flag, 0)]
     if (activation := getattr(layer, "activation", "linear")) != "linear":
-        notes.append(activation)
-    return notes
+        found.append(activation)
+    return found
