@@ -181,6 +181,7 @@ def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags
     from darkrun.cli.findings import describe_counts, describe_result
     from darkrun.jobs import Job
     from darkrun.jobs.records import Result, failure_record
+    from darkrun.vision.classes import class_list
 
     def print_result(result: Result) -> None:
         click.echo(json.dumps(result.to_dict()) if as_json else describe_result(result))
@@ -190,7 +191,7 @@ def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags
             click.echo(json.dumps(failure_record(error)))
         complain("error", error)
 
-    flags["classes"] = _class_list(flags["classes"], network.names)
+    flags["classes"] = class_list(flags["classes"], network.names)
     job = Job(network, sources, **flags)
     detector = bool(network.graph.heads)
     try:
@@ -206,9 +207,3 @@ def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags
         click.echo(describe_counts(counts, detector), err=True)
     if counts.unreadable or counts.unwritten:
         raise click.exceptions.Exit(1)
-
-
-def _class_list(values: Sequence[str], names: Sequence[str]) -> list[str] | None:
-    """A name may hold a comma itself."""
-    words = [word for value in values for word in ([value] if value in names else value.split(","))]
-    return [word for word in words if word.strip()] or list(values) or None

@@ -74,6 +74,13 @@ def decode_file(file: IO[bytes], name: PathLike | None, channels: int = 3) -> Pi
         return _with_channels(_from_image(image), channels)
 
 
+def stated_pixels(file: IO[bytes], name: PathLike | None) -> int:
+    """How many pixels a picture's header states, before any is decoded."""
+    with _damage_reported(name):
+        width, height = _open(file, name).size
+    return width * height
+
+
 def as_image(picture: Picture, *, bgr: bool = False) -> Image.Image:
     """An upright RGB copy, to draw on."""
     return Image.fromarray(np.ascontiguousarray(read_pixels(picture, bgr=bgr)))

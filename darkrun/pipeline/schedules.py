@@ -11,6 +11,7 @@ import numpy as np
 from darkrun.native.cores import available_cores
 from darkrun.pipeline.work import Outcome, T, Task, Worker
 from darkrun.support.background import map_in_order
+from darkrun.vision.classes import NamedEngine
 
 Schedule = Callable[[Worker[T], Iterable[Task]], Generator[Outcome[T], None, None]]
 
@@ -32,18 +33,13 @@ def side_by_side(
 
     That needs a plan of its own, so it pays on long runs. ``count`` is that of the tasks, if known.
     """
-    network, backend, tasks = worker.network, worker.network.backend, iter(tasks)
-    if network.recurrent:
+    tasks = iter(tasks)
+    if worker.network.recurrent:
         yield from one_at_a_time(worker, tasks)
         return
-    _keep_freed_memory()
-    cores = backend.threads or available_cores()
-    width = min(cores, _MOST_PASSES, count or cores)
-    passes = width if backend.uses_threads else 1
-    if passes > 1:  # The cores that are left over serve as helpers, which all passes share.
-        network = copy.copy(network)
-        network.backend = replace(backend, threads=cores - passes + 1)
-        worker = Worker(network, worker.ask)
+    threads = _width(worker.network, count) + 1  # One more decodes while the others compute.
+    network, passes = share_cores(worker.network, count)
+    worker = Worker(network, worker.ask)
     turn = threading.Semaphore(passes)
 
     def do(task: Task) -> Outcome[T]:
@@ -53,8 +49,27 @@ def side_by_side(
         return worker.draw(inferred)
 
     yield from _until_warm(worker, tasks)
-    threads = width + 1  # One more decodes while the others compute.
     yield from map_in_order(do, tasks, threads, 2 * threads)
+
+
+def share_cores(network: NamedEngine, count: int | None = None) -> tuple[NamedEngine, int]:
+    """The network for passes that run side by side, and how many of them fill the cores."""
+    _keep_freed_memory()
+    backend = network.backend
+    passes = _width(network, count) if backend.uses_threads else 1
+    if passes > 1:  # The cores that are left over serve as helpers, which all passes share.
+        network = copy.copy(network)
+        network.backend = replace(backend, threads=_cores(network) - passes + 1)
+    return network, passes
+
+
+def _cores(network: NamedEngine) -> int:
+    return network.backend.threads or available_cores()
+
+
+def _width(network: NamedEngine, count: int | None) -> int:
+    """How many pictures are worked on at once."""
+    return min(_cores(network), _MOST_PASSES, count or _MOST_PASSES)
 
 
 def _until_warm(worker: Worker[T], tasks: Iterator[Task]) -> Iterator[Outcome[T]]:

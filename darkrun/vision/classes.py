@@ -40,6 +40,12 @@ def names_of(class_ids: NDArray[np.int64], network: NamedEngine) -> NDArray[np.s
     return np.array(list(map(names.get, ids)), np.str_)
 
 
+def class_list(values: Sequence[str], names: Sequence[str]) -> list[str] | None:
+    """Classes as commands take them, with commas between. A name may hold a comma itself."""
+    words = [word for value in values for word in ([value] if value in names else value.split(","))]
+    return [word for word in words if word.strip()] or list(values) or None
+
+
 def chosen_classes(classes: Classes, names: Sequence[str]) -> NDArray[np.bool_]:
     """For each class, whether ``classes`` holds its name or its number."""
     chosen = np.zeros(len(names), np.bool_)
