@@ -24,6 +24,7 @@ SLOW = [
     "backends/test_random_graphs.py",
     "test_fuzzing.py",
     # They start many processes.
+    "cli/test_serve.py",
     "jobs/test_cluster.py",
     "test_docs.py",
     "test_installation.py",

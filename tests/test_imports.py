@@ -27,7 +27,7 @@ FLOW = """
     network
     __init__
     jobs export timing
-    compat timing
+    compat timing server
     cli
     __main__
 """

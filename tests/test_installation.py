@@ -36,7 +36,8 @@ def test_the_wheel_holds_the_package_its_types_and_its_models(wheel):
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("darkrun/**/*.py")}
     models = {f"darkrun/cfg/{path.name}" for path in ROOT.glob("cfg/*")}
-    assert packed == {*modules, *models, "darkrun/py.typed"}
+    page = {f"darkrun/server/page/{name}" for name in ("index.html", "page.css", "page.js")}
+    assert packed == {*modules, *models, *page, "darkrun/py.typed"}
 
 
 def test_the_wheel_works_in_a_clean_environment(wheel, tmp_path):

@@ -19,7 +19,18 @@ from darkrun.cli import options
 from darkrun.cli.terminal import complain
 from darkrun.support.errors import DarkrunError, DarkrunWarning
 
-COMMANDS = ("summary", "infer", "eval", "export", "bench", "pull", "explain", "darknet", "info")
+COMMANDS = (
+    "summary",
+    "infer",
+    "serve",
+    "eval",
+    "export",
+    "bench",
+    "pull",
+    "explain",
+    "darknet",
+    "info",
+)
 
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141

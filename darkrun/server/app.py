@@ -1,0 +1,96 @@
+"""The application: the routes, the page, and what happens around every request."""
+
+import time
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from darkrun import __version__
+from darkrun.server import deepstack, routes
+from darkrun.server.refusals import REFUSED, refuse
+from darkrun.server.service import Service, service_of
+
+Log = Callable[[str], object]
+
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; "
+    "style-src 'self' 'unsafe-inline'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def create_app(service: Service, log: Log | None = None) -> FastAPI:
+    app = FastAPI(
+        title="darkrun",
+        version=__version__,
+        docs_url=None,  # FastAPI's two pages load their scripts from elsewhere.
+        redoc_url=None,
+        exception_handlers=dict.fromkeys(REFUSED, refuse),
+    )
+    app.state.service = service
+    app.include_router(routes.router)
+    app.include_router(deepstack.router)
+    for path, (name, kind) in _PAGE.items():
+        app.add_api_route(path, _page_file(name, kind), include_in_schema=False)
+    app.add_middleware(_AroundRequests, log=log)
+    app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    return app
+
+
+def _page_file(name: str, kind: str) -> Callable[[], Any]:
+    content = (files("darkrun.server") / "page" / name).read_bytes()
+
+    async def page_file() -> Response:
+        return Response(content, media_type=kind)
+
+    return page_file
+
+
+class _AroundRequests:
+    """Turns other sites away, adds the headers that confine the page, counts and logs."""
+
+    def __init__(self, app: ASGIApp, log: Log | None) -> None:
+        self._app, self._log = app, log
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request, started, status = Request(scope), time.perf_counter(), 500
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        app = self._app
+        try:
+            service_of(request).access.check_site(request.headers)
+        except HTTPException as error:
+            app = await refuse(request, error)
+        try:
+            await app(scope, receive, send_with_headers)
+        finally:
+            self._record(request, status, time.perf_counter() - started)
+
+    def _record(self, request: Request, status: int, seconds: float) -> None:
+        # The route's pattern, since the address that was asked for may hold a key.
+        route = getattr(request.scope.get("route"), "path", "other")
+        metrics = service_of(request).metrics
+        metrics.requests.labels(route, status).inc()
+        metrics.request_seconds.labels(route).observe(seconds)
+        if self._log:
+            cause = getattr(request.state, "refusal", "")
+            self._log(f"{request.method} {route} {status} {1000 * seconds:.0f} ms {cause}".rstrip())

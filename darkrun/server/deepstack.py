@@ -1,0 +1,87 @@
+"""The routes of DeepStack, with the fields that CodeProject.AI added to them."""
+
+import time
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from darkrun.server import schemas
+from darkrun.server.models import choose
+from darkrun.server.refusals import DEEPSTACK_PREFIX, json_response
+from darkrun.server.service import Uploaded, service_of
+from darkrun.server.uploads import Upload
+from darkrun.server.work import Order
+from darkrun.support.arguments import fraction
+from darkrun.support.errors import ArgumentError, quoted
+from darkrun.vision.results import Detections
+
+router = APIRouter(prefix=DEEPSTACK_PREFIX, responses=schemas.refusals(schemas.DeepStackRefusal))
+
+MIN_CONFIDENCE = 0.4  # The default of both servers, and the least that Frigate reads.
+
+Filters = Annotated[schemas.Filters, Query()]
+_DETECTS: dict[str, Any] = {
+    "response_model": schemas.Predictions,
+    "openapi_extra": schemas.picture_body(
+        min_confidence={"type": "number", "minimum": 0, "maximum": 1, "default": MIN_CONFIDENCE}
+    ),
+}
+
+
+@router.post("/detection", **_DETECTS)
+async def detection(request: Request, upload: Uploaded, filters: Filters) -> Response:
+    """The objects that the first detector finds."""
+    return await _detect(request, None, upload, filters)
+
+
+@router.post("/custom/list", response_model=schemas.ModelNames, openapi_extra=schemas.NEEDS_KEY)
+async def custom_list(request: Request, upload: Uploaded) -> Response:
+    """The names of the detectors, which Blue Iris asks for."""
+    names = [name for name, model in service_of(request).models.items() if model.kind == "detector"]
+    return json_response({"success": True, "models": names})
+
+
+@router.post("/custom/{name}", **_DETECTS)
+async def custom(request: Request, name: str, upload: Uploaded, filters: Filters) -> Response:
+    """The objects that the detector of this name finds."""
+    return await _detect(request, name, upload, filters)
+
+
+async def _detect(request: Request, name: str | None, upload: Upload, filters: Filters) -> Response:
+    service = service_of(request)
+    model = choose(service.models, name, "detector")
+    ask = model.detecting(threshold=_min_confidence(upload), **filters.model_dump())
+    order = Order(model, ask, upload, partial(_as_predictions, time.perf_counter()))
+    return await service.queue.answer(request, order)
+
+
+def _min_confidence(upload: Upload) -> float:
+    text = upload.fields.get("min_confidence", "").strip()
+    try:
+        number = float(text or MIN_CONFIDENCE)
+    except ValueError:
+        cause = f"min_confidence is '{quoted(text)}'"
+        raise ArgumentError(cause, "give a number from 0 to 1") from None
+    return fraction(number, "min_confidence")
+
+
+def _as_predictions(started: float, found: Detections, milliseconds: float) -> Response:
+    predictions = [
+        {"label": one.class_name, "confidence": one.confidence}
+        | dict(zip(("x_min", "y_min", "x_max", "y_max"), map(int, one.xyxy), strict=True))
+        for one in found
+    ]
+    labels = ", ".join(dict.fromkeys(found.class_name.tolist()))
+    duration = round(1000 * (time.perf_counter() - started))
+    return json_response(
+        {
+            "success": True,
+            "predictions": predictions,
+            "count": len(predictions),
+            "message": f"Found {labels}" if labels else "No objects found",
+            "duration": duration,
+            "inferenceMs": round(milliseconds),
+            "processMs": duration,
+        }
+    )

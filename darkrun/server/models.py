@@ -1,0 +1,83 @@
+"""The models that a server holds, and the questions that requests put to them."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any, Literal
+
+from starlette.exceptions import HTTPException
+
+from darkrun.media.pictures import size_of
+from darkrun.media.sources import Item
+from darkrun.pipeline import questions
+from darkrun.pipeline.schedules import share_cores
+from darkrun.program.heads import decodable_heads
+from darkrun.server.limits import LEAST_TILED_THRESHOLD, TILES
+from darkrun.support.errors import ArgumentError, listed, quoted
+from darkrun.vision.classes import NamedEngine, class_list
+from darkrun.vision.options import DetectOptions
+from darkrun.vision.placement import is_classifier
+from darkrun.vision.results import Classification, Detections
+from darkrun.vision.tiling import views_of
+
+Kind = Literal["detector", "classifier"]
+Result = Detections | Classification
+
+
+class Model:
+    def __init__(self, name: str, network: NamedEngine) -> None:
+        graph = network.graph
+        if graph.heads:
+            decodable_heads(graph)
+        elif not is_classifier(graph):
+            cause = "this network gives a map, not objects or classes"
+            raise ArgumentError(cause, "serve a detector or a classifier", graph.path)
+        self.name, self.network = name, network
+        self.kind: Kind = "detector" if graph.heads else "classifier"
+        # One pass on all cores answers soonest, and a pass on each core answers most.
+        self.side_by_side, self.passes = share_cores(network)
+
+    def describe(self) -> dict[str, Any]:
+        _, height, width = self.network.graph.input_shape
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "width": width,
+            "height": height,
+            "precision": self.network.precision,
+            "classes": self.network.names,
+        }
+
+    @cached_property
+    def graph_svg(self) -> str:
+        return self.network.graph._repr_svg_()
+
+    def detecting(self, **options: Any) -> questions.Question[Detections]:
+        """``options`` are ``detect``'s, with the classes as a command takes them."""
+        if words := options.pop("classes", None):
+            options["classes"] = class_list(words, self.network.names)
+        checked = DetectOptions.checked(self.network, **options)
+        if checked.tile and checked.threshold < LEAST_TILED_THRESHOLD:
+            cause = f"the threshold {checked.threshold} gives too many boxes to join across tiles"
+            raise ArgumentError(cause, f"give at least {LEAST_TILED_THRESHOLD}")
+        return partial(_detections, checked)
+
+
+def _detections(options: DetectOptions, network: NamedEngine, item: Item) -> Detections:
+    if options.tile:
+        _, height, width = network.graph.input_shape
+        tiles = len(views_of(size_of(item.picture), (width, height))) - 1  # One is the whole.
+        TILES.check(tiles, "the picture needs", item.source)
+    return questions.detections(options, network, item)
+
+
+def choose(models: Mapping[str, Model], name: str | None, kind: Kind | None = None) -> Model:
+    """With no name, the first of that kind."""
+    if name is None:
+        name = next((name for name in models if models[name].kind == kind), next(iter(models)))
+    if name not in models:
+        raise HTTPException(404, f"there is no model '{quoted(name)}'; use {listed(models, 'or')}")
+    model = models[name]
+    if kind not in (None, model.kind):
+        route = "/v1/detect" if model.kind == "detector" else "/v1/classify"
+        raise HTTPException(400, f"{name} is a {model.kind}, not a {kind}; post to {route}")
+    return model

@@ -1,0 +1,91 @@
+"""darkrun's own routes."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import prometheus_client
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from darkrun.pipeline import questions
+from darkrun.server import schemas
+from darkrun.server.models import Result, choose
+from darkrun.server.refusals import json_response
+from darkrun.server.service import Uploaded, require_key, service_of
+from darkrun.server.work import Order
+
+router = APIRouter(responses=schemas.refusals(schemas.Refusal))
+
+_DRAWINGS = {"image/jpeg": "jpeg", "image/png": "png", "image/*": "jpeg"}
+_TAKES_PICTURE: dict[str, Any] = {
+    "openapi_extra": schemas.picture_body(),
+    "responses": {200: {"content": {"image/jpeg": schemas.BINARY, "image/png": schemas.BINARY}}},
+}
+_NEEDS_KEY: dict[str, Any] = {
+    "openapi_extra": schemas.NEEDS_KEY,
+    "dependencies": [Depends(require_key)],
+}
+
+
+@router.post("/v1/detect", response_model=schemas.Detections, **_TAKES_PICTURE)
+async def detect(
+    request: Request, upload: Uploaded, query: Annotated[schemas.DetectQuery, Query()]
+) -> Response:
+    """The objects in a picture, as one line of `darkrun infer --json`."""
+    service = service_of(request)
+    model = choose(service.models, query.model, "detector")
+    ask = model.detecting(**query.model_dump(exclude={"model", "format"}))
+    order = Order(model, ask, upload, _as_json, _drawing(request, query))
+    return await service.queue.answer(request, order)
+
+
+@router.post("/v1/classify", response_model=schemas.Classification, **_TAKES_PICTURE)
+async def classify(
+    request: Request, upload: Uploaded, query: Annotated[schemas.ClassifyQuery, Query()]
+) -> Response:
+    """The likeliest classes of a picture, as one line of `darkrun infer --json`."""
+    service = service_of(request)
+    model = choose(service.models, query.model, "classifier")
+    ask = partial(questions.best_classes, query.top)
+    order = Order(model, ask, upload, _as_json, _drawing(request, query))
+    return await service.queue.answer(request, order)
+
+
+@router.get("/v1/models", response_model=schemas.Models, **_NEEDS_KEY)
+async def models(request: Request) -> Response:
+    """The models, in the order of the command line."""
+    return json_response({"models": [m.describe() for m in service_of(request).models.values()]})
+
+
+@router.get(
+    "/v1/models/{name}/graph.svg",
+    responses={200: {"content": {"image/svg+xml": {}}}},
+    **_NEEDS_KEY,
+)
+def graph(request: Request, name: str) -> Response:
+    """A picture of a model's layers."""
+    return Response(choose(service_of(request).models, name).graph_svg, media_type="image/svg+xml")
+
+
+@router.head("/health", include_in_schema=False)
+@router.get("/health")
+async def health() -> Response:
+    """The server listens only once every model is warm, so any answer is 200."""
+    return json_response({"status": "ok"})
+
+
+@router.get("/metrics", responses={200: {"content": {"text/plain": {}}}}, **_NEEDS_KEY)
+async def metrics(request: Request) -> Response:
+    """Counts and times, in Prometheus' text format."""
+    text = prometheus_client.generate_latest(service_of(request).metrics.registry)
+    return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+
+def _as_json(result: Result, milliseconds: float) -> Response:
+    return json_response(result.to_dict())
+
+
+def _drawing(request: Request, query: schemas.OwnOptions) -> str | None:
+    if query.format:
+        return None if query.format == "json" else query.format
+    first_choice = request.headers.get("accept", "").split(",")[0].split(";")[0]
+    return _DRAWINGS.get(first_choice.strip().lower())

@@ -1,0 +1,81 @@
+"""A request's body, read within the limits on its bytes and its time."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+
+from fastapi import Request
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.formparsers import FormParser, MultiPartException, MultiPartParser
+
+from darkrun.server.limits import LARGEST_UPLOADS_AT_ONCE, UPLOAD_BYTES, UPLOAD_SECONDS
+from darkrun.server.refusals import busy, is_deepstack
+
+_MOST_FILES, _MOST_FIELDS = 4, 32
+
+
+@dataclass(frozen=True)
+class Upload:
+    content: bytes | None = None  # The picture's file.
+    name: str | None = None  # What the client calls it. It is only ever text, never a path.
+    fields: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+def form_parser(request: Request) -> type[MultiPartParser] | type[FormParser] | None:
+    """None if the body is the picture itself."""
+    kind = request.headers.get("content-type", "").lower()
+    if kind.startswith("multipart/form-data"):
+        return MultiPartParser
+    # curl gives this type to every body, a picture too, so only DeepStack's routes believe it.
+    if kind.startswith("application/x-www-form-urlencoded") and is_deepstack(request):
+        return FormParser
+    return None
+
+
+class Uploads:
+    """Those under way count by their bytes, so that slow ones keep no place in the queue."""
+
+    def __init__(self) -> None:
+        self._held_bytes = 0
+
+    async def read(self, request: Request) -> Upload:
+        UPLOAD_BYTES.check(int(request.headers.get("content-length", 0)), "the request has")
+        received = 0
+
+        async def chunks() -> AsyncGenerator[bytes, None]:
+            nonlocal received
+            async for chunk in request.stream():
+                received += len(chunk)
+                self._held_bytes += len(chunk)
+                UPLOAD_BYTES.check(received, "the request has at least")
+                if self._held_bytes > LARGEST_UPLOADS_AT_ONCE * UPLOAD_BYTES.value:
+                    raise busy()
+                yield chunk
+
+        try:
+            return await asyncio.wait_for(_parse(request, chunks()), UPLOAD_SECONDS.value)
+        except asyncio.TimeoutError:
+            cause = f"the upload took longer than the limit of {UPLOAD_SECONDS.value} seconds"
+            cure = f"send a smaller picture, or raise {UPLOAD_SECONDS.variable}"
+            raise HTTPException(408, f"{cause}; {cure}", {"Connection": "close"}) from None
+        except MultiPartException as error:
+            raise HTTPException(400, f"the form cannot be read: {error.message}") from None
+        finally:
+            self._held_bytes -= received
+
+
+async def _parse(request: Request, chunks: AsyncGenerator[bytes, None]) -> Upload:
+    parser, headers = form_parser(request), request.headers
+    if parser is None:
+        return Upload(b"".join([chunk async for chunk in chunks]))
+    most = {"max_files": _MOST_FILES} if parser is MultiPartParser else {}
+    form = await parser(headers, chunks, max_fields=_MOST_FIELDS, **most).parse()
+    try:
+        fields = {name: value for name, value in form.items() if isinstance(value, str)}
+        images = [image for image in form.getlist("image") if isinstance(image, UploadFile)]
+        if len(images) != 1:
+            return Upload(fields=fields)
+        return Upload(await images[0].read(), images[0].filename or None, fields)
+    finally:
+        await form.close()
