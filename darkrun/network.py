@@ -19,7 +19,9 @@ from darkrun.pipeline.work import Worker
 from darkrun.program.heads import decodable_heads
 from darkrun.scoring import evaluation
 from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
+from darkrun.scoring.comparison import Trial
 from darkrun.scoring.dataset import Data, read_dataset
+from darkrun.scoring.report import check_report, write_report
 from darkrun.support.arguments import fraction
 from darkrun.support.errors import ArgumentError, DarkrunError, PathLike
 from darkrun.vision import classifier
@@ -162,32 +164,52 @@ class Network(NamedEngine):
         threshold: float = 0.25,
         nms: float = 0.45,
         letterbox: bool | None = None,
+        classes: Classes | None = None,
+        tile: bool = False,
+        coco: bool = False,
+        report: PathLike | None = None,
         top: int | None = None,
         encoding: str | None = None,
         on_progress: evaluation.Progress | None = None,
     ) -> DetectorAccuracy | ClassifierAccuracy:
-        """Score the network by Darknet's rules on a ``.data`` file, a list or a folder.
+        """Score the network by Darknet's rules on a ``.data`` file, list, folder or COCO JSON.
 
         Args:
             iou: The overlap with a true box that a detection must exceed.
             points: The levels of recall that AP averages over. 0 takes the whole curve.
             threshold: The confidence for the counts, precision, recall and F1. AP ignores it.
+            classes: The names or numbers of the only classes to score.
+            coco: Also give COCO's figures, from pycocotools.
+            report: An HTML file to write, with the curves, the mistakes and the worst pictures.
             top: For a classifier, the largest k. By default the ``.data`` file's, or 5.
             on_progress: Called with the pictures done and their total.
         """
         dataset = read_dataset(data, encoding)
-        if not self.graph.heads:
-            return evaluation.evaluate_classifier(self, dataset, top=top, on_progress=on_progress)
-        return evaluation.evaluate_detector(
-            self,
-            dataset,
-            iou=iou,
-            points=points,
-            threshold=threshold,
-            nms=nms,
-            letterbox=letterbox,
-            on_progress=on_progress,
-        )
+        if report is not None:
+            check_report(report, dataset.pictures)
+        result: DetectorAccuracy | ClassifierAccuracy
+        if self.graph.heads:
+            result = evaluation.evaluate_detector(
+                self,
+                dataset,
+                iou=iou,
+                points=points,
+                threshold=threshold,
+                nms=nms,
+                letterbox=letterbox,
+                classes=classes,
+                tile=tile,
+                coco=coco,
+                on_progress=on_progress,
+            )
+        elif classes is not None or tile or coco:
+            cause = "--classes, --tile and --coco are for detectors"
+            raise ArgumentError(cause, "a classifier takes --top", self.graph.path)
+        else:
+            result = evaluation.evaluate_classifier(self, dataset, top=top, on_progress=on_progress)
+        if report is not None:
+            write_report(report, self.graph.path, self.names, [Trial.of(self, result)])
+        return result
 
 
 def load(

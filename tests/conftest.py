@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from darkrun.native.target import TARGETS, runnable
 from darkrun.support.errors import listed
 from tests.browser import chromium
+from tests.models import SCENE, small_detector
 
 TESTS = Path(__file__).resolve().parent
 SHARED = TESTS.parents[1] / "shared"
@@ -43,6 +45,18 @@ def shared():
 def browser():
     with chromium() as driver:
         yield driver
+
+
+@pytest.fixture
+def labelled(tmp_path, monkeypatch):
+    """set/ has two pictures, labelled with what the network finds but for its least sure box."""
+    monkeypatch.chdir(tmp_path)
+    Path("set").mkdir()
+    found = small_detector().detect(SCENE)[:-1]
+    for stem in "ab":
+        shutil.copy(SCENE, f"set/{stem}.png")
+        np.savetxt(f"set/{stem}.txt", np.column_stack([found.class_id, found.xywhn]))
+    return found
 
 
 @pytest.fixture

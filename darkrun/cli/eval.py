@@ -1,8 +1,10 @@
 """``darkrun eval``."""
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,16 +12,21 @@ from click.core import ParameterSource
 
 import darkrun
 from darkrun.cli import options
-from darkrun.cli.terminal import counted, progress_bar
-from darkrun.support.errors import printable
+from darkrun.cli.terminal import complain, counted, progress_bar
+from darkrun.graph.summary import table
+from darkrun.support.errors import WeightsError, printable
 
 if TYPE_CHECKING:
     from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
+    from darkrun.scoring.comparison import Trial
+
+_SCORING = ("iou", "points", "threshold", "nms", "letterbox", "tile", "coco", "top")
+_COMPARED = ("weights", "size", "precision")
 
 
 @click.command("eval")
 @options.model
-@click.argument("data", type=options.PATH)
+@click.argument("data", nargs=-1, required=True, type=options.PATH, metavar="[WEIGHTS]... DATA")
 @options.loading
 @click.option(
     "--iou",
@@ -41,6 +48,12 @@ if TYPE_CHECKING:
 @options.nms
 @options.letterbox
 @options.top
+@click.option("--classes", multiple=True, metavar="A,B", help="Score these, by name or number.")
+@click.option("--tile", is_flag=True, help="Search a large picture in tiles, for small objects.")
+@click.option("--coco", is_flag=True, help="Add COCO's figures, from pycocotools.")
+@click.option(
+    "--report", type=options.PATH, metavar="FILE.html", help="Write a page on the mistakes."
+)
 @click.option(
     "--plot", type=options.PATH, metavar="FILE", help="Draw the precision and recall curves."
 )
@@ -48,62 +61,141 @@ if TYPE_CHECKING:
 @options.strict
 def command(
     model: str,
-    data: str,
-    iou: float,
-    points: int,
-    threshold: float,
-    nms: float,
-    letterbox: bool | None,
-    top: int,
+    data: Sequence[str],
+    classes: Sequence[str],
+    report: str | None,
     plot: str | None,
     as_json: bool,
     **loading: Any,
 ) -> None:
     """Score a detector's mAP, or a classifier's top-k, by Darknet's rules.
 
-    DATA is a .data file, a list of pictures or a folder. A detector's labels lie beside the
-    pictures, in YOLO's format; a classifier's are in their paths.
+    DATA is a .data file, a list of pictures, a folder, or COCO's .json. A detector's labels are
+    Darknet's, Pascal VOC's or COCO's; a classifier's are in the paths of the pictures.
+
+    Several weights or a folder of them, and several --size or --precision, are compared.
 
     \b
     Examples:
-      darkrun eval model.cfg dataset.data
+      darkrun eval model.cfg dataset.data --coco --report report.html
       darkrun eval model.cfg dataset/ --iou 0.75 --plot curves.png
+      darkrun eval model.cfg backup/ dataset.data --size 416 --size 608
     """
     from darkrun.media.writing import check_output, save_image
+    from darkrun.scoring import comparison
     from darkrun.scoring.dataset import names_file, read_dataset
+    from darkrun.scoring.report import check_report, write_report
+    from darkrun.vision.classes import class_list
+    from darkrun.vision.options import DetectOptions
 
-    loading["names"] = loading["names"] or names_file(data, loading["encoding"])
-    network = darkrun.load(model, **loading)
+    scoring = {key: loading.pop(key) for key in _SCORING}
+    if click.get_current_context().get_parameter_source("top") == ParameterSource.DEFAULT:
+        scoring["top"] = None
+    weights, data = _split_weights(data)
+    loading["weights"] = comparison.checkpoints([*weights, *loading["weights"]])
+    choices = list(product(*(dict.fromkeys(loading.pop(key) or [None]) for key in _COMPARED)))
+    loading["names"] = loading["names"] or names_file(data[0], loading["encoding"])
     dataset = read_dataset(data, loading["encoding"])
+    if report is not None:
+        check_report(report, [*dataset.pictures, *data])
     if plot is not None:
         check_output(plot, dataset.pictures)
-        if not network.graph.heads:
+    trials, compared = [], len(choices) > 1
+    for number, choice in enumerate(choices, 1):
+        try:
+            network = darkrun.load(model, **loading, **dict(zip(_COMPARED, choice, strict=True)))
+        except WeightsError as error:  # Training may be writing this one, so go on to the rest.
+            complain("error", error)
+            continue
+        if plot is not None and not network.graph.heads:
             raise click.UsageError("--plot draws a detector's curves, and this is no detector")
-    top_given = click.get_current_context().get_parameter_source("top") != ParameterSource.DEFAULT
-    with progress_bar("scoring") as advance:
-        result = network.evaluate(
-            dataset,
-            iou=iou,
-            points=points,
-            threshold=threshold,
-            nms=nms,
-            letterbox=letterbox,
-            top=top if top_given else None,
-            on_progress=advance,
-        )
+        scoring["classes"] = class_list(classes, network.names)
+        with progress_bar(f"scoring {number} of {len(choices)}" if compared else "scoring") as bar:
+            result = network.evaluate(dataset, **scoring, on_progress=bar)
+        timed = DetectOptions(**{key: scoring[key] for key in ("threshold", "letterbox", "tile")})
+        time = comparison.milliseconds(network, dataset.pictures[0], timed) if compared else None
+        trials.append(comparison.Trial.of(network, result, time))
+    if trials:
+        best = comparison.best_of(trials)
+        if as_json:
+            runs = [_json(trial, report is not None) for trial in trials]
+            click.echo(
+                json.dumps(
+                    {"runs": runs, "best": runs[trials.index(best)]} if compared else runs[0]
+                )
+            )
+        else:
+            click.echo("\n".join(_comparison_lines(trials, best) if compared else _lines(best)))
+        if plot is not None and isinstance(best.result, darkrun.DetectorAccuracy):
+            save_image(best.result.plot(), plot)
+        if report is not None:
+            write_report(report, network.graph.path, network.names, trials)
+    if len(trials) < len(choices):
+        raise click.exceptions.Exit(1)
+
+
+for _option in command.params:  # Every other command takes one of each.
+    _option.multiple |= _option.name in _COMPARED
+
+
+def _split_weights(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    from darkrun.scoring.comparison import WEIGHTS_SUFFIXES
+
+    def is_weights(word: str) -> bool:
+        names = os.listdir(word) if os.path.isdir(word) and word != words[-1] else [word]
+        return any(name.lower().endswith(WEIGHTS_SUFFIXES) for name in names)
+
+    weights = list(filter(is_weights, words))
+    if len(weights) == len(words) or "" in words:
+        raise click.UsageError("Missing argument 'DATA'.")
+    return weights, [word for word in words if word not in weights]
+
+
+def _json(trial: "Trial", in_full: bool) -> dict[str, Any]:
+    result = trial.result
     if isinstance(result, darkrun.ClassifierAccuracy):
-        _show(_top_json(result), _top_lines(result), network.precision, as_json)
-        return
-    _show(_map_json(result), _map_lines(result), network.precision, as_json)
-    if plot is not None:
-        save_image(result.plot(), plot)
-
-
-def _show(figures: dict[str, Any], lines: Iterator[str], precision: str, as_json: bool) -> None:
-    if as_json:  # "precision" is one of the figures.
-        click.echo(json.dumps(figures | {"arithmetic": precision}))
+        figures = _top_json(result) | (_mistakes_json(result) if in_full else {})
     else:
-        click.echo("\n".join([*lines, f"scored at --precision {precision}"]))
+        figures = _map_json(result) | ({"coco": result.coco} if result.coco else {})
+        figures |= {"errors": result.errors}
+        if in_full:
+            curves = {str(c.class_id): c.curve.tolist() for c in result.classes if c.truths}
+            figures |= {"by_threshold": result.by_threshold, "curves": curves}
+            figures |= _mistakes_json(result)
+    figures["arithmetic"] = trial.precision  # "precision" is one of the figures.
+    if trial.milliseconds is None:
+        return figures
+    return {
+        "weights": trial.weights,
+        "size": trial.size,
+        "milliseconds": trial.milliseconds,
+    } | figures
+
+
+def _mistakes_json(result: "ClassifierAccuracy | DetectorAccuracy") -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if hasattr(value, "_asdict"):
+            return {key: plain(inner) for key, inner in value._asdict().items()}
+        return list(map(plain, value)) if isinstance(value, list | tuple) else value
+
+    return {"confusions": plain(result.confusions), "worst": plain(result.worst)}
+
+
+def _lines(trial: "Trial") -> Iterator[str]:
+    result = trial.result
+    if isinstance(result, darkrun.ClassifierAccuracy):
+        yield from _top_lines(result)
+    else:
+        yield from _map_lines(result)
+    yield f"scored at --precision {trial.precision}"
+
+
+def _comparison_lines(trials: Sequence["Trial"], best: "Trial") -> Iterator[str]:
+    from darkrun.scoring.comparison import comparison_table
+
+    headings, rows = comparison_table(trials)
+    yield table({heading: "<" if heading in _COMPARED else ">" for heading in headings}, rows)
+    yield f"\nbest: {best.describe()}"
 
 
 def _top_json(result: "ClassifierAccuracy") -> dict[str, Any]:
@@ -141,3 +233,6 @@ def _map_lines(r: "DetectorAccuracy") -> Iterator[str]:
         f"F1 {r.f1:.3f}, average IoU {r.average_iou:.3f} (TP {r.tp}, FP {r.fp}, FN {r.fn})"
     )
     yield f"best F1 {r.best_f1:.3f} at threshold {r.best_threshold:g}"
+    if r.coco:
+        shown = (f"{key} {'none' if n is None else f'{n:.3f}'}" for key, n in r.coco.items())
+        yield f"COCO: {', '.join(shown).replace('ap', 'AP').replace('_', ' ')}"

@@ -24,13 +24,28 @@ def label_path(picture: PathLike) -> Path:
     return Path(os.path.splitext(path)[0] + ".txt")
 
 
-def find_labels(picture: PathLike) -> Path | None:
-    """A picture's label file: Darknet's, or else one beside it, or in ``labels`` for ``images``."""
+def label_files(picture: PathLike) -> list[Path]:
+    """Those that exist of: Darknet's, the one beside it, and that in ``labels`` for ``images``."""
     beside = os.path.splitext(picture)[0] + ".txt"
     apart = re.sub(
         r"(.*)/(?:images|JPEGImages)/", r"\1/labels/", Path(os.path.abspath(beside)).as_posix()
     )
-    return next((Path(p) for p in (label_path(picture), beside, apart) if os.path.isfile(p)), None)
+    found: dict[str, Path] = {}
+    for path in (label_path(picture), Path(beside), Path(apart)):
+        if os.path.isfile(path):
+            found.setdefault(os.path.abspath(path), path)
+    return list(found.values())
+
+
+def find_labels(picture: PathLike) -> Path | None:
+    return next(iter(label_files(picture)), None)
+
+
+def is_within(box: tuple[float, float, float, float]) -> bool:
+    """Whether a box touches its picture, and has a size that can be meant."""
+    x, y, width, height = box
+    outside = abs(x - 0.5) > (1 + width) / 2 or abs(y - 0.5) > (1 + height) / 2
+    return not outside and max(width, height) <= _LARGEST
 
 
 def read_labels(path: PathLike, classes: int, encoding: str | None = None) -> list[Label]:
@@ -67,8 +82,7 @@ def _label(fields: list[str], classes: int) -> Label:
         raise DataError(cause, "count classes from 0, in the order of the names file")
     if width < 0 or height < 0:
         raise DataError("the box has a negative width or height", form)
-    outside = abs(x - 0.5) > (1 + width) / 2 or abs(y - 0.5) > (1 + height) / 2
-    if outside or max(width, height) > _LARGEST:
+    if not is_within((x, y, width, height)):
         cause = f"the box {quoted(' '.join(fields[1:]))} does not lie within the picture"
         raise DataError(cause, "divide pixels by the picture's width and height")
     return Label(int(class_id), (x, y, width, height))

@@ -149,8 +149,8 @@ class Picture:
     def _connections(self) -> Iterator[str]:
         for index, layer in enumerate(self._layers):
             if index - 1 in layer.inputs or (index == 0 and layer.sources):
-                x, y = self._left + 76, _middle(index) - _BOX_HEIGHT // 2
-                yield element("path", d=f"M{x} {y}l-4 -5h3.3v-4h1.4v4h3.3z", fill=MUTED)
+                tip = f"{self._left + 76} {_middle(index) - _BOX_HEIGHT // 2}"
+                yield element("path", d=f"M{tip}l-4 -5h3.3v-4h1.4v4h3.3z", fill=MUTED)
         for source, readers in self._readers.items():
             x = round(self._left - 8 - (self._lanes[source] + 1) * self._lane_width, 1)
             for reader in readers:
@@ -159,8 +159,8 @@ class Picture:
                 course = (
                     f"M{self._left} {start}H{x + 6:g}q-6 0 -6 6V{end - 6}q0 6 6 6H{self._left - 5}"
                 )
-                tip = element("title", f"layer {source} to layer {reader}")
-                yield element("path", tip, d=course, fill="none", stroke=colour, stroke_width=1.5)
+                title = element("title", f"layer {source} to layer {reader}")
+                yield element("path", title, d=course, fill="none", stroke=colour, stroke_width=1.5)
                 yield element("path", d=f"M{self._left} {end}l-7 -4v8z", fill=colour)
 
     def _row(self, index: int) -> str:

@@ -1,5 +1,6 @@
 """Scoring answers against the truth, by Darknet's rules."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,12 +12,14 @@ from PIL import Image
 from darkrun.backends.reference.pictures import overlap
 from darkrun.formats.labels import Label
 from darkrun.scoring.curves import RECALLS, Curve, draw_curves
+from darkrun.scoring.mistakes import Confusion, JudgedPicture, Misjudged, as_matrix
 from darkrun.weights.values import Floats
 
 Flags = NDArray[np.bool_]
 Doubles = NDArray[np.float64]
 
 FLOOR = 0.005  # The confidence from which detections count towards AP.
+LEVELS = np.arange(101) / 100  # Of recall, at which the report and the JSON give a curve.
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class ClassAccuracy:
     # At each true positive, best first: the recall, and the best precision from there on.
     recalls: Doubles = field(repr=False, compare=False)
     precisions: Doubles = field(repr=False, compare=False)
+
+    @property
+    def curve(self) -> Doubles:
+        """The best precision at a recall of at least 0, 0.01 and so on to 1."""
+        return precision_at(LEVELS, self.recalls, self.precisions)
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,22 @@ class DetectorAccuracy:
     detections: int
     truths: int
     classes: tuple[ClassAccuracy, ...] = field(repr=False)
+    coco: dict[str, float | None] | None = field(default=None, repr=False, hash=False)
+    # Lists of threshold, precision, recall and f1.
+    by_threshold: dict[str, list[float]] = field(default_factory=dict, repr=False, hash=False)
+    errors: dict[str, int] = field(default_factory=dict, repr=False, hash=False)  # By kind.
+    confusions: tuple[Confusion, ...] = field(default=(), repr=False)  # The commonest first.
+    worst: tuple[JudgedPicture, ...] = field(default=(), repr=False, compare=False)
+    class_count: int = field(default=0, repr=False)  # The model's, of which some may be scored.
+
+    @property
+    def confusion_matrix(self) -> NDArray[np.int64]:
+        """Rows are the true classes, and columns those found. The background is last in both."""
+        return as_matrix(self.confusions, self.class_count + 1)
+
+    def _repr_png_(self) -> bytes:
+        self.plot().save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
 
     def plot(self) -> Image.Image:
         """The curves of precision against recall."""
@@ -72,6 +96,14 @@ class ClassifierAccuracy:
     top: dict[int, float]
     pictures: int
     ranks: tuple[int, ...] = field(repr=False)  # Of each picture's class, from 1.
+    confusions: tuple[Confusion, ...] = field(default=(), repr=False)  # The commonest first.
+    worst: tuple[Misjudged, ...] = field(default=(), repr=False, compare=False)
+    class_count: int = field(default=0, repr=False)
+
+    @property
+    def confusion_matrix(self) -> NDArray[np.int64]:
+        """Rows are the true classes, and columns those found."""
+        return as_matrix(self.confusions, self.class_count)
 
     @property
     def top1(self) -> float:
@@ -131,6 +163,7 @@ def detector_accuracy(
     iou: float,
     points: int,
     threshold: float,
+    chosen: Sequence[int] | None = None,
 ) -> DetectorAccuracy:
     """Sum up the matches of every picture. ``truths`` are the labels of them all."""
     matches = Matches(*map(np.concatenate, zip(*pictures, strict=True)))
@@ -144,6 +177,7 @@ def detector_accuracy(
         tp = int((counted[own] & matches.first[own]).sum())
         fp, ap = int(counted[own].sum()) - tp, _average_precision(*curve, points)
         classes.append(ClassAccuracy(class_id, name, ap, tp, fp, count, *curve))
+    classes = classes if chosen is None else [classes[class_id] for class_id in chosen]
     tp, fp = sum(c.tp for c in classes), sum(c.fp for c in classes)
     best_threshold, best_f1 = _best_f1(matches, len(truths))
     return DetectorAccuracy(
@@ -163,6 +197,8 @@ def detector_accuracy(
         detections=int((~matches.excused).sum()),
         truths=len(truths),
         classes=tuple(classes),
+        by_threshold=_by_threshold(matches, len(truths)),
+        class_count=len(names),
     )
 
 
@@ -185,15 +221,29 @@ def _average_precision(recalls: Doubles, precisions: Doubles, points: int) -> fl
     return float(precision_at(levels, recalls, precisions).mean())
 
 
+def _passing(matches: Matches, thresholds: Doubles) -> list[NDArray[np.int64]]:
+    """How many true positives, and how many detections, lie above each threshold."""
+    return [
+        len(own) - np.searchsorted(np.sort(own), thresholds.astype(np.float32), "right")
+        for own in (matches.confidence[matches.first], matches.confidence)
+    ]
+
+
+def _by_threshold(matches: Matches, truths: int) -> dict[str, list[float]]:
+    thresholds = LEVELS[1:-1]
+    tp, found = _passing(matches, thresholds)
+    return {
+        "threshold": thresholds.tolist(),
+        "precision": (tp / np.maximum(found, 1)).tolist(),
+        "recall": (tp / max(truths, 1)).tolist(),
+        "f1": (2 * tp / np.maximum(found + truths, 1)).tolist(),
+    }
+
+
 def _best_f1(matches: Matches, truths: int) -> tuple[float, float]:
     """In steps of 0.001, so that the threshold, typed back in, gives this very F1."""
     thresholds = np.arange(round(1000 * FLOOR), 1000) / 1000
-
-    def passing(confidence: Floats) -> NDArray[np.int64]:
-        failing = np.searchsorted(np.sort(confidence), thresholds.astype(np.float32), "right")
-        return len(confidence) - failing
-
-    tp, found = passing(matches.confidence[matches.first]), passing(matches.confidence)
+    tp, found = _passing(matches, thresholds)
     f1 = 2 * tp / np.maximum(found + truths, 1)
     best = np.flatnonzero(f1 == f1.max())
     return float(thresholds[best[len(best) // 2]]), float(f1.max())

@@ -1,4 +1,4 @@
-"""The pictures of a test set, and the truth about each."""
+"""The pictures of a test set, and where the truth about them is."""
 
 import os
 import re
@@ -6,10 +6,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from darkrun.formats.annotations import Annotated, find_voc, read_coco
 from darkrun.formats.data import is_data_file, read_data, read_list
-from darkrun.formats.labels import Label, find_labels, label_path, read_labels
-from darkrun.media.sources import Item, find, in_list
-from darkrun.support.errors import ArgumentError, DataError, ImageError, PathLike, warn
+from darkrun.formats.labels import find_labels
+from darkrun.formats.text import read_lines
+from darkrun.media.sources import Item, as_sources, find, in_list, suffix
+from darkrun.support.errors import (
+    ArgumentError,
+    DataError,
+    ImageError,
+    PathLike,
+    listed,
+    quoted,
+    warn,
+)
 
 
 @dataclass(frozen=True)
@@ -18,24 +28,9 @@ class Dataset:
     encoding: str | None = None
     difficult: Sequence[str] = ()  # For each picture, a path that leads to its difficult boxes.
     top: int | None = None
-
-    def labels(self, classes: int) -> list[list[Label]]:
-        """Each picture's objects. As in Darknet, one without a label file has none."""
-        files = [find_labels(picture) for picture in self.pictures]
-        if None in files:
-            lacking, example = files.count(None), label_path(self.pictures[files.index(None)])
-            if lacking == len(files):
-                cure = "put NAME.txt beside each picture, or in a folder labels beside images"
-                raise DataError(
-                    "it does not exist, nor has any other picture a label file", cure, example
-                )
-            cause = f"it does not exist, and {lacking} of {len(files)} pictures have no label file"
-            warn(cause, "give an empty one to a picture that shows no object", example)
-        return [read_labels(file, classes, self.encoding) if file else [] for file in files]
-
-    def difficult_labels(self, classes: int) -> list[list[Label]]:
-        files = map(find_labels, self.difficult) if self.difficult else [None] * len(self.pictures)
-        return [read_labels(file, classes, self.encoding) if file else [] for file in files]
+    voc: bool = False  # Whether it was named as Pascal VOC's, so that XML files come first.
+    annotated: Sequence[Annotated] = ()  # For each picture, what COCO's JSON says of it.
+    categories: Sequence[str] = ()  # Those of the JSON.
 
     def classes(self, names: Sequence[str]) -> list[int]:
         """Each picture's class, which a classifier's test set gives in the picture's path."""
@@ -64,19 +59,98 @@ def class_in_path(picture: str, names: Sequence[str]) -> int:
 
 
 def read_dataset(data: Data, encoding: str | None = None) -> Dataset:
-    """``data`` is a ``.data`` file, or what ``detect_many`` takes of folders, lists and globs."""
+    """``data`` is a ``.data`` file, annotations, or what ``detect_many`` takes of pictures."""
     if isinstance(data, Dataset):
         return data
-    if isinstance(data, str | os.PathLike) and is_data_file(data):
-        return read_data_dataset(data, encoding)
-    return Dataset(_pictures(find(data, encoding)), encoding)
+    sources = list(as_sources(data))
+    paths = [Path(os.path.expanduser(s)) for s in sources if isinstance(s, str | os.PathLike)]
+    if files := [path for path in paths if suffix(path) == ".json"]:
+        return _coco_dataset(files[0], [path for path in paths if path is not files[0]])
+    if len(sources) != 1 or not paths:
+        return Dataset(_pictures(find(sources, encoding)), encoding)
+    if is_data_file(paths[0]):
+        return read_data_dataset(sources[0], encoding)
+    if pictures := _voc_pictures(paths[0], encoding):
+        return Dataset(pictures, encoding, voc=True)
+    files = _coco_files(paths[0])
+    pictures = _pictures(find(sources, encoding))
+    if not files or any(find_labels(picture) or find_voc(picture) for picture in pictures):
+        return Dataset(pictures, encoding)
+    if len(files) > 1:
+        cause = f"it holds several sets of annotations: {quoted(listed(files), 300)}"
+        raise DataError(cause, "give one of them in its place", paths[0])
+    return _coco_dataset(files[0], [])
+
+
+def _coco_files(folder: Path) -> list[Path]:
+    """By the names that COCO, CVAT, Roboflow and FiftyOne give them."""
+    patterns = (
+        "annotations/instances*.json",
+        "instances*.json",
+        "*annotations*.json",
+        "labels.json",
+    )
+    found = (path for pattern in patterns for path in folder.glob(pattern))
+    return sorted(set(found)) if os.path.isdir(folder) else []
+
+
+def _coco_dataset(path: Path, folders: Sequence[Path]) -> Dataset:
+    """The pictures are in ``folders``, or else where COCO and the usual tools put them."""
+    for folder in folders:
+        if not os.path.isdir(folder):
+            cure = "give one .json file, and the folders of its pictures"
+            raise ArgumentError("it is not a folder", cure, folder)
+    categories, annotated = read_coco(path)
+    if not annotated:
+        raise DataError("it lists no images", "give annotations of at least one picture", path)
+    subset, above = path.stem.partition("_")[2], Path(os.path.normpath(path.parent / os.pardir))
+    inner = ("", f"images/{subset}", "images", subset, "data")
+    folders = folders or [*(root / name for root in (path.parent, above) for name in inner), Path()]
+    pictures = []
+    for number, entry in enumerate(annotated):
+        written = entry.picture.replace("\\", "/")
+        places = (folder / name for name in (written, Path(written).name) for folder in folders)
+        if (picture := next(filter(os.path.isfile, places), None)) is None:
+            cause = f"images[{number}] is {quoted(entry.picture, 200)}, which is not to be found"
+            raise DataError(cause, "name the folder of the pictures after this file", path)
+        pictures.append(str(picture))
+    return Dataset(pictures, annotated=annotated, categories=categories)
+
+
+def _voc_pictures(path: Path, encoding: str | None) -> list[str]:
+    """Those of a Pascal VOC folder, its Annotations, or a list in its ImageSets. Else none."""
+    whole = Path(os.path.abspath(path))
+    is_list = whole.parent.parent.name == "ImageSets"
+    steps = 3 if is_list else int(whole.name.lower() == "annotations")
+    root = Path(os.path.normpath(path.joinpath(*[os.pardir] * steps)))
+    folders = [root / "JPEGImages", *([root / "images"] if steps else [])]
+    if (folder := next(filter(os.path.isdir, folders), None)) is None:
+        return []
+    pictures = _pictures(find(folder))
+    if not any(map(find_voc, pictures)):
+        return []
+    if not is_list:
+        return pictures
+    by_stem = {Path(p).relative_to(folder).with_suffix("").as_posix(): p for p in pictures}
+    chosen = []
+    for number, line in enumerate(read_lines(path, "the list of pictures", encoding), 1):
+        stem = line if line in by_stem else re.sub(r"\s+-?[01]$", "", line)  # A class's own list.
+        if stem in by_stem:
+            chosen.append(by_stem[stem])
+        elif stem:
+            cause = f"{folder} holds no picture {quoted(stem)}"
+            raise DataError(cause, "add it, or delete the line", path, number)
+    return chosen
 
 
 def read_data_dataset(data: PathLike, encoding: str | None = None) -> Dataset:
     """The test set of a ``.data`` file, whatever its suffix."""
     options = read_data(data, encoding)
+    key = "valid" if "valid" in options.options or "train" not in options.options else "train"
+    if key == "train":
+        warn("there is no valid key, so the train list is scored", "add valid = PATH", data)
     try:
-        pictures = _pictures(in_list(options.file("valid"), encoding))
+        pictures = _pictures(in_list(options.file(key), encoding))
     except ImageError as error:  # The picture is absent, so the fault is the list's.
         raise DataError(*error.args) from None
     difficult = []

@@ -20,7 +20,7 @@ def escaped(text: object) -> str:
     return html.escape(printable(str(text)))
 
 
-def element(tag: str, content: str = "", **attributes: object) -> str:
+def element(tag: str, content: str = "", /, **attributes: object) -> str:
     """``content`` is markup already. ``font_size`` is ``font-size``, and ``class_`` ``class``."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_value(value)}"'
@@ -33,7 +33,9 @@ def _value(value: object) -> str:
     return f"{round(value, 2):.10g}" if isinstance(value, float) else escaped(value)
 
 
-def svg_text(x: float, y: float, text: object, anchor: str = "start", **attributes: object) -> str:
+def svg_text(
+    x: float, y: float, text: object, anchor: str = "start", /, **attributes: object
+) -> str:
     return element("text", escaped(text), x=x, y=y, text_anchor=anchor, **attributes)
 
 

@@ -17,6 +17,7 @@ from darkrun.compat import reports
 from darkrun.formats.names import read_names
 from darkrun.scoring import accuracy
 from darkrun.scoring.dataset import read_dataset
+from darkrun.scoring.truth import read_truths
 from tests import conformance
 
 FASTEST = (
@@ -104,7 +105,8 @@ def test_letter_box_and_thresh(shared, tmp_path, monkeypatch):
 def test_map_text_from_darknets_detections(shared, recorded, monkeypatch):
     monkeypatch.chdir(shared)
     found = conformance.read_arrays("pipeline/map-input.npz")
-    truths, matches = read_dataset(FASTEST[0]).labels(80), []
+    truths = [truth.labels for truth in read_truths(read_dataset(FASTEST[0]), [""] * 80)]
+    matches = []
     for number, labels in enumerate(truths):
         own = found["image"] == number
         matches.append(

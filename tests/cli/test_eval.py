@@ -1,26 +1,17 @@
 import json
-import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
 
 import darkrun
 from darkrun.cli import main
-from tests.models import CLEAN, SCENE, small_detector
+from tests.models import CLEAN
 
 
 @pytest.fixture(autouse=True)
-def _dataset(tmp_path, monkeypatch):
-    """Two pictures whose labels are what the network finds, but for its least sure box."""
-    monkeypatch.chdir(tmp_path)
-    Path("set").mkdir()
-    found = small_detector().detect(SCENE)[:-1]
-    for stem in "ab":
-        shutil.copy(SCENE, f"set/{stem}.png")
-        np.savetxt(f"set/{stem}.txt", np.column_stack([found.class_id, found.xywhn]))
+def _lists(labelled):
     Path("valid.txt").write_text("set/a.png\nset/b.png\n")
     Path("own.names").write_text("x\ny\nz\n")
     Path("own.data").write_text("valid = valid.txt\nnames = own.names\n")
