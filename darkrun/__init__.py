@@ -20,7 +20,7 @@ from darkrun.support.errors import (
 
 if TYPE_CHECKING:
     from darkrun.explain.explaining import Explanation
-    from darkrun.network import Network, load
+    from darkrun.network import Network, from_torch, load
     from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
     from darkrun.vision.results import Classification, Detection, Detections
     from darkrun.weights.values import Weights, random_weights
@@ -37,6 +37,7 @@ _LAZY = {
     "Explanation": "explain.explaining",
     "Network": "network",
     "Weights": "weights.values",
+    "from_torch": "network",
     "load": "network",
     "random_weights": "weights.values",
 }
@@ -62,6 +63,7 @@ __all__ = [
     "OutputError",
     "Weights",
     "WeightsError",
+    "from_torch",
     "load",
     "parse_cfg",
     "random_weights",

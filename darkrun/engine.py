@@ -139,7 +139,7 @@ class Engine:
         wrt: int | None = None,
     ) -> Floats:
         """Take ``grads``, one for each output of ``forward``, back to the input or to ``wrt``."""
-        indexes, at = self.layer_indexes(layers), None if wrt is None else self._index(wrt)
+        indexes, at = self.layer_indexes(layers), None if wrt is None else _index(self.graph, wrt)
         for index, layer in enumerate(self.graph.layers):
             if isinstance(layer, Recurrent):
                 cure = "gradients need a network without recurrent layers"
@@ -159,27 +159,10 @@ class Engine:
         return result if at is None else result.reshape(len(batch), *self.output_shape(at))
 
     def output_shape(self, index: int) -> tuple[int, ...]:
-        """The shape in which ``forward`` gives a layer's output, without the batch."""
-        layer = self.graph.layers[index]
-        if isinstance(layer, Region):
-            return (*layer.grid, layer.count, layer.entries)
-        return tuple(layer.shape)
+        return output_shape(self.graph, index)
 
     def layer_indexes(self, layers: Iterable[int] | None) -> tuple[int, ...]:
-        """``layers`` checked and counted from the start. None means the graph's outputs."""
-        if layers is None:
-            return self.graph.outputs
-        if not np.iterable(layers):
-            raise ArgumentError(f"layers is {layers!r}", "give a list, such as [0, -1]")
-        return tuple(map(self._index, layers))
-
-    def _index(self, index: Any) -> int:
-        count = len(self.graph.layers)
-        counts = isinstance(index, numbers.Integral) and not isinstance(index, bool)
-        if not counts or not -count <= int(index) < count:
-            cure = f"use 0 to {count - 1}, or -1 for the last"
-            raise ArgumentError(f"there is no layer {index!r}", cure, self.graph.path)
-        return int(index) % count
+        return layer_indexes(self.graph, layers)
 
     def _batch(self, x: ArrayLike) -> Floats:
         resident = self.backend.resident(x)
@@ -240,6 +223,32 @@ class Engine:
             which = listed(invented) if len(invented) < 6 else f"{invented[0]} to {invented[-1]}"
             cause = f"it has no weights for layer {which}, so random ones make this result"
             warn(cause, "use only the layers before", self.weights.path)
+
+
+def output_shape(graph: Graph, index: int) -> tuple[int, ...]:
+    """The shape in which ``forward`` gives a layer's output, without the batch."""
+    layer = graph.layers[index]
+    if isinstance(layer, Region):
+        return (*layer.grid, layer.count, layer.entries)
+    return tuple(layer.shape)
+
+
+def layer_indexes(graph: Graph, layers: Iterable[int] | None) -> tuple[int, ...]:
+    """``layers`` checked and counted from the start. None means the graph's outputs."""
+    if layers is None:
+        return graph.outputs
+    if not np.iterable(layers):
+        raise ArgumentError(f"layers is {layers!r}", "give a list, such as [0, -1]")
+    return tuple(_index(graph, index) for index in layers)
+
+
+def _index(graph: Graph, index: Any) -> int:
+    count = len(graph.layers)
+    counts = isinstance(index, numbers.Integral) and not isinstance(index, bool)
+    if not counts or not -count <= int(index) < count:
+        cure = f"use 0 to {count - 1}, or -1 for the last"
+        raise ArgumentError(f"there is no layer {index!r}", cure, graph.path)
+    return int(index) % count
 
 
 def in_float32(engine: Self) -> Self:

@@ -1,22 +1,25 @@
 """A network: a graph, its weights, its class names and a backend."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
 from darkrun.backends import Backend, default_precision
 from darkrun.engine import in_float32
 from darkrun.explain import explaining
-from darkrun.graph.graph import Graph, Size, as_size, read_cfg
+from darkrun.graph.editing import origins_inserting, origins_removing
+from darkrun.graph.graph import Graph, Size, as_size, read_cfg, same_classes
 from darkrun.media.pictures import Picture, read_pixels, source_of
 from darkrun.media.sources import find, with_copies
 from darkrun.pipeline import questions
 from darkrun.pipeline.loop import outcomes, successes
 from darkrun.pipeline.work import Worker
 from darkrun.program.heads import decodable_heads
+from darkrun.pytorch import require_torch
 from darkrun.scoring import evaluation
 from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.scoring.comparison import Trial
@@ -25,13 +28,17 @@ from darkrun.scoring.report import check_report, write_report
 from darkrun.support.arguments import fraction
 from darkrun.support.errors import ArgumentError, DarkrunError, PathLike
 from darkrun.vision import classifier
-from darkrun.vision.classes import Classes, NamedEngine
+from darkrun.vision.classes import Classes, NamedEngine, class_numbers
 from darkrun.vision.detector import Detector
 from darkrun.vision.options import DetectOptions
 from darkrun.vision.results import Classification, Detections
-from darkrun.weights import companions
+from darkrun.weights import companions, editing
 from darkrun.weights.reading import read_weights
+from darkrun.weights.saving import save_model
 from darkrun.weights.values import Floats, Weights
+
+if TYPE_CHECKING:
+    from darkrun.pytorch.module import DarknetModule
 
 
 class Network(NamedEngine):
@@ -210,6 +217,77 @@ class Network(NamedEngine):
         if report is not None:
             write_report(report, self.graph.path, self.names, [Trial.of(self, result)])
         return result
+
+    def edit(self, index: int | str, **keys: object) -> "Network":
+        """``Graph.edit``, with the weights of each layer that they still fit."""
+        return self._edited(editing.carried(self._model, self.graph.edit(index, **keys)))
+
+    def insert(self, index: int, kind: str, **keys: object) -> "Network":
+        """``Graph.insert``, with the weights of each layer that they still fit."""
+        origins = origins_inserting(len(self.graph.layers), index)
+        graph = self.graph.insert(index, kind, **keys)
+        return self._edited(editing.carried(self._model, graph, origins))
+
+    def remove(self, *indexes: int) -> "Network":
+        """``Graph.remove``, with the weights of each layer that they still fit."""
+        origins = origins_removing(len(self.graph.layers), indexes)
+        return self._edited(editing.carried(self._model, self.graph.remove(*indexes), origins))
+
+    def cut(self, count: int) -> "Network":
+        """The first ``count`` layers, whose saved weights are those of ``darknet partial``."""
+        return self._edited(editing.cut(self._model, count))
+
+    def keep_classes(self, classes: Classes) -> "Network":
+        """A smaller network with the same scores for these classes, numbered in this order."""
+        names = self.names
+        kept = class_numbers(classes, names)
+        return self._edited(editing.keep_classes(self._model, kept), [names[i] for i in kept])
+
+    def with_classes(self, classes: int | Iterable[str]) -> "Network":
+        """Ready to learn this many classes, or these names. ``weights.invented`` start afresh."""
+        names = companions.as_texts(classes) if isinstance(classes, Iterable) else []
+        graph = self.graph.with_classes(len(names) if isinstance(classes, Iterable) else classes)
+        return self._edited(editing.for_training(editing.carried(self._model, graph)), names)
+
+    def with_anchors(
+        self, anchors: Iterable[Any], *, masks: Sequence[Sequence[int]] | None = None
+    ) -> "Network":
+        """``Graph.with_anchors``, with the weights of each layer that they still fit."""
+        graph = self.graph.with_anchors(anchors, masks=masks)
+        return self._edited(editing.carried(self._model, graph))
+
+    @property
+    def _model(self) -> editing.Model:
+        return editing.Model(self.graph, self.weights)
+
+    def _edited(self, model: editing.Model, names: Sequence[str] | None = None) -> "Network":
+        if names is None:
+            names = self._names if same_classes(self.graph, model.graph) else []
+        return Network(*model, self.backend, names)
+
+    def save(self, path: PathLike) -> list[Path]:
+        """Write the cfg ``path``, and beside it the weights and any names. Gives those files."""
+        return save_model(path, self.graph, self.weights, self.names if self._names else [])
+
+    def to_torch(self) -> "DarknetModule":
+        """A ``torch.nn.Module`` on a copy of the weights, in ``eval()``. It can be trained."""
+        require_torch()
+        from darkrun.pytorch.module import DarknetModule
+
+        return DarknetModule(self.graph, self.weights, self._names)
+
+
+def from_torch(module: object, **options: Any) -> Network:
+    """The network of a module from ``to_torch``, with its weights as they are now.
+
+    ``options`` are those of ``load``.
+    """
+    require_torch()
+    from darkrun.pytorch.module import find_module
+
+    found = find_module(module)
+    options.setdefault("names", found.names or None)
+    return load(*found.model(), **options)
 
 
 def load(

@@ -24,6 +24,7 @@ SLOW = [
     # They run hundreds of networks, or simulate a GPU.
     "backends/cuda/test_simulator.py",
     "backends/test_random_graphs.py",
+    "pytorch",
     "test_fuzzing.py",
     # They start many processes.
     "cli/test_serve.py",

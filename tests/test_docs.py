@@ -3,6 +3,7 @@
 A block that cannot run in a test has ``<!-- not run: REASON -->`` on the line before it.
 """
 
+import importlib.util
 import os
 import re
 import shutil
@@ -107,6 +108,8 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @every_page
 def test_examples_run(page, samples, tmp_path):
+    if page.name == "pytorch.md" and not importlib.util.find_spec("torch"):
+        pytest.skip("needs PyTorch: scripts/test --with-torch")
     child = run_page(page, shutil.copytree(samples, tmp_path / "work"))
     assert child.returncode == 0, child.stderr[-3000:]
 

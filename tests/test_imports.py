@@ -23,7 +23,7 @@ FLOW = """
     engine ops media published
     vision
     pipeline
-    scoring explain
+    scoring explain pytorch
     network
     __init__
     jobs export timing

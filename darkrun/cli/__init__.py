@@ -25,6 +25,8 @@ COMMANDS = (
     "serve",
     "eval",
     "export",
+    "edit",
+    "anchors",
     "bench",
     "pull",
     "explain",

@@ -147,12 +147,12 @@ def _size(sides: Sequence[Any]) -> tuple[float, float] | None:
 
 def find_voc(picture: PathLike) -> Path | None:
     """A picture's XML file: beside it, or in ``Annotations`` for its folder of pictures."""
-    beside = Path(os.path.abspath(os.path.splitext(picture)[0] + ".xml")).as_posix()
+    beside = os.path.abspath(os.path.splitext(picture)[0] + ".xml").replace(os.sep, "/")
     apart = (
-        re.sub(r"(.*)/(?:images|JPEGImages)/", rf"\1/{folder}/", beside)
+        re.sub(r"^(.*)/(?:images|JPEGImages)/", rf"\1/{folder}/", beside)
         for folder in ("Annotations", "annotations")
     )
-    return next((Path(path) for path in (beside, *apart) if os.path.isfile(path)), None)
+    return next(map(Path, filter(os.path.isfile, dict.fromkeys([beside, *apart]))), None)
 
 
 def read_voc(path: PathLike, encoding: str | None = None) -> Annotated:

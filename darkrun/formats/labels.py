@@ -2,13 +2,18 @@
 
 import os
 import re
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
-from darkrun.formats.text import read_lines
+from darkrun.formats.text import read_bytes, read_lines, split_lines
 from darkrun.support.errors import DataError, PathLike, quoted
+from darkrun.support.limits import TEXT_BYTES
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+# Nearly every label file. A data set has so many that detecting encodings would double its reading.
+_BARE_NUMBERS = re.compile(rb"[-0-9.e \r\n]*")
+_PUNCTUATION = re.compile(r"""[;,"']""")
 _LARGEST = 3  # Boxes are not clipped, so one may be larger than its picture; but not by this much.
 
 
@@ -19,22 +24,24 @@ class Label(NamedTuple):
 
 def label_path(picture: PathLike) -> Path:
     """Where Darknet looks for a picture's labels."""
-    path = Path(picture).as_posix().replace("/JPEGImages/", "/labels/", 1)
+    return Path(_darknet_label_path(picture))
+
+
+def _darknet_label_path(picture: PathLike) -> str:
+    path = os.fspath(picture).replace(os.sep, "/").replace("/JPEGImages/", "/labels/", 1)
     path = re.sub(r"/images/((?:train|val)201[47])/", r"/labels/\1/", path, count=1)
-    return Path(os.path.splitext(path)[0] + ".txt")
+    return os.path.splitext(path)[0] + ".txt"
 
 
 def label_files(picture: PathLike) -> list[Path]:
     """Those that exist of: Darknet's, the one beside it, and that in ``labels`` for ``images``."""
     beside = os.path.splitext(picture)[0] + ".txt"
-    apart = re.sub(
-        r"(.*)/(?:images|JPEGImages)/", r"\1/labels/", Path(os.path.abspath(beside)).as_posix()
-    )
-    found: dict[str, Path] = {}
-    for path in (label_path(picture), Path(beside), Path(apart)):
-        if os.path.isfile(path):
-            found.setdefault(os.path.abspath(path), path)
-    return list(found.values())
+    whole = os.path.abspath(beside).replace(os.sep, "/")
+    apart = re.sub(r"^(.*)/(?:images|JPEGImages)/", r"\1/labels/", whole)
+    places: dict[str, str] = {}  # As text: making a Path takes longer than reading the file.
+    for path in (_darknet_label_path(picture), beside, apart):
+        places.setdefault(os.path.abspath(path), path)
+    return [Path(path) for path in places.values() if os.path.isfile(path)]
 
 
 def find_labels(picture: PathLike) -> Path | None:
@@ -50,8 +57,13 @@ def is_within(box: tuple[float, float, float, float]) -> bool:
 
 def read_labels(path: PathLike, classes: int, encoding: str | None = None) -> list[Label]:
     """The objects in a label file, for a network with this many classes."""
+    data = read_bytes(path, "the label file", DataError, TEXT_BYTES)
+    if encoding is None and _BARE_NUMBERS.fullmatch(data):
+        lines = split_lines(data.decode())
+    else:
+        lines = read_lines(path, "the label file", encoding)
     labels = []
-    for number, line in enumerate(read_lines(path, "the label file", encoding), 1):
+    for number, line in enumerate(lines, 1):
         if fields := _fields(line.partition("#")[0]):
             try:
                 labels.append(_label(fields, classes))
@@ -62,6 +74,8 @@ def read_labels(path: PathLike, classes: int, encoding: str | None = None) -> li
 
 def _fields(line: str) -> list[str]:
     """Commas part the fields unless something else does; then they are decimal commas."""
+    if not _PUNCTUATION.search(line):
+        return line.split()
     fields = re.findall(r"""[^\s;"']+""", line)
     if len(fields) == 5 and not any(field.endswith(",") for field in fields[:4]):
         return [field.rstrip(",").replace(",", ".") for field in fields if field.strip(",")]
@@ -70,7 +84,7 @@ def _fields(line: str) -> list[str]:
 
 def _label(fields: list[str], classes: int) -> Label:
     form = "write class centre_x centre_y width height, as in 0 0.5 0.5 0.2 0.3"
-    if stranger := next((field for field in fields if not _NUMBER.fullmatch(field)), None):
+    if stranger := next(filterfalse(_NUMBER.fullmatch, fields), None):
         raise DataError(f"'{quoted(stranger)}' is not a number", form)
     if len(fields) != 5:
         guess = ", which looks like a polygon or keypoints" if len(fields) > 6 else ""

@@ -1,16 +1,14 @@
 """Building a graph in Python, one section at a call."""
 
-import numbers
-import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from darkrun.formats.cfg import Option, Section
+from darkrun.formats.cfg import Section
 from darkrun.graph.assemble import LAYER_TRAINING_KEYS, NET_TRAINING_KEYS, Assembly
 from darkrun.graph.graph import Graph
-from darkrun.graph.keys import DefaultDoubt, Keys
+from darkrun.graph.keywords import as_options, refuse_mistakes, unmeant_flat
 from darkrun.graph.layers.joining import Route
-from darkrun.support.errors import CfgError, PathLike, quoted, warn
+from darkrun.support.errors import PathLike
 
 Flag = bool | int
 Anchors = Sequence[float] | Sequence[Sequence[float]]  # Flat, or as (width, height) pairs.
@@ -34,7 +32,7 @@ class GraphBuilder:
         **other: object,
     ) -> None:
         self._assembly = Assembly(_section("net", locals()), None)
-        _refuse_mistakes(self._assembly.net, NET_TRAINING_KEYS)
+        refuse_mistakes(self._assembly.net, NET_TRAINING_KEYS)
 
     def build(self) -> Graph:
         """The graph so far. The builder can go on."""
@@ -42,10 +40,9 @@ class GraphBuilder:
 
     def _add(self, name: str, arguments: Mapping[str, Any], flat: bool = False) -> int:
         layer, keys = self._assembly.read(_section(name, arguments))
-        _refuse_mistakes(keys, layer.training_keys | LAYER_TRAINING_KEYS)
+        refuse_mistakes(keys, layer.training_keys | LAYER_TRAINING_KEYS)
         if isinstance(layer, Route) and layer.ragged and not flat:
-            error = layer.mismatch(keys)
-            raise CfgError(error.cause, f"{error.cure}; or give flat=True for one flat vector")
+            raise unmeant_flat(layer, keys)
         return self._assembly.append(layer, keys)
 
     def convolutional(
@@ -391,37 +388,4 @@ class GraphBuilder:
 
 def _section(name: str, arguments: Mapping[str, Any]) -> Section:
     values = {key: value for key, value in arguments.items() if key not in ("self", "other")}
-    options = [
-        Option(key.removesuffix("_"), _written(key, value))
-        for key, value in (values | arguments["other"]).items()
-        if value is not None
-    ]
-    return Section(name, tuple(options))
-
-
-def _written(key: str, value: object) -> str:
-    if isinstance(value, numbers.Integral):
-        return str(int(value))
-    if isinstance(value, numbers.Real):
-        return str(value).removesuffix(".0")
-    if isinstance(value, str | os.PathLike) and str(value).isprintable():
-        return str(value)
-    if hasattr(value, "tolist"):  # NumPy's arrays and booleans.
-        return _written(key, value.tolist())
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
-        return ",".join(_written(key, item) for item in value)
-    cause = f"{key}={quoted(repr(value))} cannot stand in a cfg"
-    raise CfgError(cause, "give a number, a word or a list")
-
-
-def _refuse_mistakes(keys: Keys, training: Collection[str]) -> None:
-    """What is only a doubt in a cfg, where weights may depend on it, is an error in new code."""
-    for doubt in keys.doubts:
-        if not isinstance(doubt, DefaultDoubt):
-            cause = doubt.cause.partition(", so ")[0]  # The rest says how a cfg would go on.
-            raise CfgError(f"[{keys.section.name}]: {cause}", doubt.cure)
-    for key in keys.unread:
-        if key not in training:
-            raise CfgError(f"{key} is not a key of [{keys.section.name}]", "check its spelling")
-    for doubt in keys.doubts:
-        warn(doubt.cause, doubt.cure)
+    return Section(name, ()).updated(as_options(values | arguments["other"]))

@@ -1,14 +1,20 @@
 """The graph: an input shape and layers, with the sections that they came from."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from darkrun.formats.cfg import Section, format_sections, parse_sections, read_sections
+from darkrun.formats.cfg import (
+    Section,
+    format_sections,
+    format_with_comments,
+    parse_sections,
+    read_sections,
+)
 from darkrun.formats.weights import Header
-from darkrun.graph import catalog
+from darkrun.graph import catalog, editing, refitting
 from darkrun.graph.assemble import Assembly
 from darkrun.graph.diagnose import Source, assemble, report
 from darkrun.graph.keys import SizeDoubt, SizeError, counted
@@ -149,9 +155,49 @@ class Graph:
     def _repr_svg_(self) -> str:
         return self.to_svg()
 
-    def to_cfg(self) -> str:
-        """Text that parses to an equal graph. Training keys are kept; comment lines are not."""
-        return format_sections(self.sections)
+    def to_cfg(self, *, comments: bool | None = None) -> str:
+        """Text that parses to an equal graph, with the training keys.
+
+        By default an edited graph keeps its comments, and one that was only read does not.
+        """
+        keep = self.path is None if comments is None else comments
+        return (format_with_comments if keep else format_sections)(self.sections)
+
+    def edit(self, index: int | str, **keys: object) -> "Graph":
+        """With these keys of a layer, or of ``"net"``, changed. None removes a key."""
+        return Graph(editing.edit(self.sections, {index: keys}))
+
+    def insert(self, index: int, kind: str, **keys: object) -> "Graph":
+        """With a new layer, such as ``"maxpool"``, before the one that is now at ``index``."""
+        return Graph(editing.insert(self.sections, index, kind, keys))
+
+    def remove(self, *indexes: int) -> "Graph":
+        """Without these layers, which no route or shortcut that stays may name."""
+        return Graph(editing.remove(self.sections, indexes))
+
+    def cut(self, count: int) -> "Graph":
+        """The first ``count`` layers, as ``darknet partial`` counts."""
+        return Graph(editing.cut(self.sections, self.layers, count))
+
+    def with_classes(self, classes: int) -> "Graph":
+        """For another number of classes: each head, and the ``filters`` before it."""
+        changes = refitting.for_classes(self.sections, self.layers, self.outputs, classes)
+        return Graph(editing.edit(self.sections, changes))
+
+    def with_anchors(
+        self, anchors: Iterable[Any], *, masks: Sequence[Sequence[int]] | None = None
+    ) -> "Graph":
+        """With other anchors, flat or in pairs, and the ``filters`` that they need.
+
+        Without ``masks``, one for each head, the heads keep theirs unless ``num`` changes.
+        """
+        changes = refitting.for_anchors(self.sections, self.layers, anchors, masks)
+        return Graph(editing.edit(self.sections, changes))
+
+
+def same_classes(old: Graph, new: Graph) -> bool:
+    """Whether the class names of ``old`` still apply after an edit."""
+    return old.classes == new.classes and bool(old.heads) == bool(new.heads)
 
 
 def as_size(size: object) -> tuple[int, int]:

@@ -22,13 +22,18 @@ class Inputs:
         return _identity(path) in self._identities
 
     def refusal(self, output: PathLike) -> OutputError | None:
-        if output not in self:
+        # Writing resolves "absent/../input" too, which the system would not find.
+        if output not in self and ("\0" in str(output) or _resolved(output) not in self):
             return None
         return OutputError("it is an input, and was kept", "write to another file", output)
 
     def protect_from(self, output: PathLike) -> None:
         if refusal := self.refusal(output):
             raise refusal
+
+
+def _resolved(path: PathLike) -> str:
+    return os.path.realpath(os.path.expanduser(path))
 
 
 def _identity(path: PathLike) -> int | None:

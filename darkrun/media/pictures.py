@@ -81,6 +81,15 @@ def stated_pixels(file: IO[bytes], name: PathLike | None) -> int:
     return width * height
 
 
+def read_size(path: PathLike) -> tuple[int, int]:
+    """The width and height of a picture when it is upright, from its header alone."""
+    with reading(path, "the picture", ImageError) as file, _damage_reported(path):
+        image = _open(file, path)
+        exif = Image.Image.getexif(image)  # A PNG's own method would decode it, to look further.
+        on_its_side = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) and image.format != "TIFF"
+        return (image.height, image.width) if on_its_side else image.size
+
+
 def as_image(picture: Picture, *, bgr: bool = False) -> Image.Image:
     """An upright RGB copy, to draw on."""
     return Image.fromarray(np.ascontiguousarray(read_pixels(picture, bgr=bgr)))

@@ -149,10 +149,7 @@ def read_data_dataset(data: PathLike, encoding: str | None = None) -> Dataset:
     key = "valid" if "valid" in options.options or "train" not in options.options else "train"
     if key == "train":
         warn("there is no valid key, so the train list is scored", "add valid = PATH", data)
-    try:
-        pictures = _pictures(in_list(options.file(key), encoding))
-    except ImageError as error:  # The picture is absent, so the fault is the list's.
-        raise DataError(*error.args) from None
+    pictures = listed_pictures(options.file(key), encoding)
     difficult = []
     if "difficult" in options.options:
         difficult = read_list(options.file("difficult"), encoding)
@@ -162,6 +159,13 @@ def read_data_dataset(data: PathLike, encoding: str | None = None) -> Dataset:
                 cause, "give both a line for each picture", data, options.options["difficult"].line
             )
     return Dataset(pictures, encoding, difficult, options.integer("top", 0) or None)
+
+
+def listed_pictures(listing: PathLike, encoding: str | None = None) -> list[str]:
+    try:
+        return _pictures(in_list(listing, encoding))
+    except ImageError as error:  # The picture is absent, so the fault is the list's.
+        raise DataError(*error.args) from None
 
 
 def names_file(data: PathLike, encoding: str | None = None) -> Path | None:

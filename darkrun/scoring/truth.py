@@ -1,6 +1,7 @@
 """What each picture of a detector's test set shows, from whichever files say so."""
 
 import filecmp
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,14 +34,18 @@ class Truth:
         return Truth(labels, difficult, self.areas)
 
 
-def read_truths(dataset: Dataset, names: Sequence[str]) -> list[Truth]:
-    """One for each picture. As in Darknet, one without a label file shows nothing."""
+def read_truths(dataset: Dataset, names: Sequence[str] | None) -> list[Truth]:
+    """One for each picture. As in Darknet, one without a label file shows nothing.
+
+    Where ``names`` is None, only the boxes matter, and any class will do.
+    """
+    classes = sys.maxsize if names is None else len(names)
     translator, encoding = _Translator(names, dataset.categories), dataset.encoding
 
     def read(picture: str, file: Path | None) -> Truth:
         if file and file.suffix == ".xml":
             return translator.truth(picture, read_voc(file, encoding))
-        return Truth(read_labels(file, len(names), encoding) if file else [])
+        return Truth(read_labels(file, classes, encoding) if file else [])
 
     if dataset.annotated:
         truths = list(map(translator.truth, dataset.pictures, dataset.annotated))
@@ -48,7 +53,7 @@ def read_truths(dataset: Dataset, names: Sequence[str]) -> list[Truth]:
         truths = list(map(read, dataset.pictures, _label_files(dataset)))
     translator.report_strangers()
     for truth, file in zip(truths, map(find_labels, dataset.difficult), strict=False):
-        truth.difficult += read_labels(file, len(names), encoding) if file else []
+        truth.difficult += read_labels(file, classes, encoding) if file else []
     return truths
 
 
@@ -88,7 +93,8 @@ def _label_files(dataset: Dataset) -> list[Path | None]:
 class _Translator:
     """Turns the names and pixels of annotations into the model's classes and fractions."""
 
-    def __init__(self, names: Sequence[str], categories: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str] | None, categories: Sequence[str]) -> None:
+        self._any_class, names = names is None, names or ()
         self._classes = {class_word(name): i for i, name in reversed(list(enumerate(names)))}
         placed = {class_word(name): i for i, name in enumerate(categories)}
         if len(categories) == len(names) and all(
@@ -104,6 +110,7 @@ class _Translator:
         width, height = annotated.size or size_of(read_pixels(picture))
         for found in annotated.objects:
             class_id = self._exact.get(found.name, self._classes.get(class_word(found.name)))
+            class_id = 0 if self._any_class else class_id
             if class_id is None:
                 self._strangers.append((annotated, found))
                 continue

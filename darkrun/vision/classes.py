@@ -49,10 +49,16 @@ def class_list(values: Sequence[str], names: Sequence[str]) -> list[str] | None:
 def chosen_classes(classes: Classes, names: Sequence[str]) -> NDArray[np.bool_]:
     """For each class, whether ``classes`` holds its name or its number."""
     chosen = np.zeros(len(names), np.bool_)
-    single = isinstance(classes, str) or not np.iterable(classes)
-    for wanted in [classes] if single else classes:  # type: ignore[union-attr]
-        chosen[_numbers(wanted, names)] = True
+    chosen[class_numbers(classes, names)] = True
     return chosen
+
+
+def class_numbers(classes: Classes, names: Sequence[str]) -> list[int]:
+    """The number of each class that ``classes`` names, once, in the order given."""
+    single = isinstance(classes, str) or not np.iterable(classes)
+    given = [classes] if single else classes
+    found = (number for one in given for number in _numbers(one, names))  # type: ignore[union-attr]
+    return list(dict.fromkeys(found))
 
 
 def _numbers(wanted: object, names: Sequence[str]) -> list[int]:

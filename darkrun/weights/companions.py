@@ -77,7 +77,7 @@ def class_names(graph: Graph, names: Names | None, encoding: str | None) -> list
     if names is None:
         return []
     path = names if isinstance(names, str | os.PathLike) else None
-    given = _as_texts(names) if path is None else read_names(path, encoding)
+    given = as_texts(names) if path is None else read_names(path, encoding)
     if len(given) != graph.classes:
         outcome = "the rest go by their numbers"
         if len(given) > graph.classes:
@@ -88,8 +88,8 @@ def class_names(graph: Graph, names: Names | None, encoding: str | None) -> list
     return given
 
 
-def _as_texts(names: object) -> list[str]:
-    ordered = isinstance(names, Iterable) and not isinstance(names, set | frozenset | dict)
+def as_texts(names: object) -> list[str]:
+    ordered = isinstance(names, Iterable) and not isinstance(names, set | frozenset | dict | str)
     given = list(names) if ordered else [None]  # type: ignore[call-overload]
     if not all(isinstance(name, str) for name in given):
         raise ArgumentError("names is not a list of texts", "give one, or the path of a names file")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,11 +65,16 @@ class Weights:
 
     def save(self, graph: Graph, path: PathLike) -> None:
         self.require_fit(graph)
-        with replacing(path) as draft, draft.open("wb") as file:
-            file.write(Header(seen=self.seen).pack())
-            for layer, arrays in zip(graph.layers, self.unwatched(), strict=True):
-                for array in stored_arrays(layer):
-                    file.write(np.ascontiguousarray(arrays[array.name], "<f4").data)
+        with replacing(path) as draft:
+            write_weights(graph, self, draft)
+
+
+def write_weights(graph: Graph, weights: Weights, path: Path) -> None:
+    with path.open("wb") as file:
+        file.write(Header(seen=weights.seen).pack())
+        for layer, arrays in zip(graph.layers, weights.unwatched(), strict=True):
+            for array in stored_arrays(layer):
+                file.write(np.ascontiguousarray(arrays[array.name], "<f4").data)
 
 
 def role(array: Array) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from darkrun.graph.keys import Keys
 from darkrun.graph.layer import Array, Layer, Place, normalization_arrays, read_stride, require_fit
@@ -141,6 +142,12 @@ class Convolutional(Sliding):
     @property
     def filter_shape(self) -> tuple[int, int, int, int]:
         return self.filters, self.source.c // self.groups, self.size, self.size
+
+    def upright(self, weights: Any) -> Any:
+        """Its array ``weights`` filter by filter, which ``flipped`` stores last."""
+        if not self.flipped:
+            return weights
+        return weights.reshape(-1, self.filters).T.reshape(weights.shape)
 
     @property
     def flops(self) -> float:

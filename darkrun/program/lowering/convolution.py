@@ -16,10 +16,7 @@ from darkrun.weights.values import Arrays
 @lower_layer.register
 def convolutional(layer: Convolutional, p: Lowered, x: Tensor, block: str = "") -> Tensor:
     def fold(arrays: Arrays) -> Filters:
-        weights = arrays["weights"]
-        if layer.flipped:
-            weights = weights.reshape(-1, layer.filters).T.reshape(weights.shape)
-        return Filters.folding(weights, arrays)
+        return Filters.folding(layer.upright(arrays["weights"]), arrays)
 
     shared = layer.share_index
     filters = p.filters(fold, block) if shared is None else p.cache[shared, ""]

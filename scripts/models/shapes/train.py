@@ -1,6 +1,6 @@
 """Train shapes-xnor, and write its weights and names: python -m scripts.models.shapes.train
 
-It needs PyTorch, which darkrun itself never does.
+It needs the extra torch.
 """
 
 import argparse
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 import darkrun
@@ -19,7 +19,6 @@ from darkrun.graph.layers.heads import Yolo
 
 from .model import NAMES, shapes_xnor
 from .scenes import FIRST_TRAINING_SEED, draw_scene
-from .twin import Twin
 
 BATCH = 16
 PEAK_RATE = 0.008
@@ -83,18 +82,32 @@ def head_loss(head: Yolo, raw: Tensor, labels: Tensor, input_size: Tensor) -> Te
     ) / len(raw)
 
 
-def train(twin: Twin, examples: list[Example], steps: int) -> None:
-    heads, (_, height, width) = twin.graph.heads.values(), twin.graph.input_shape
+def raw_layers(graph: darkrun.Graph) -> list[int]:
+    """Those that the heads read, before any logistic."""
+    return [index - 1 for index in graph.heads]
+
+
+def untrained(graph: darkrun.Graph) -> nn.Module:
+    """With PyTorch's own initial values, which the schedule suits."""
+    module = darkrun.load(graph, darkrun.random_weights(graph), names=NAMES).to_torch()
+    for part in module.modules():
+        if isinstance(part, nn.Conv2d | nn.BatchNorm2d):
+            part.reset_parameters()
+    return module.train().to(memory_format=torch.channels_last)
+
+
+def train(module: nn.Module, examples: list[Example], steps: int) -> None:
+    heads, (_, height, width) = module.graph.heads.values(), module.graph.input_shape
     input_size = torch.tensor([width, height])
-    optimizer = torch.optim.AdamW(twin.parameters(), weight_decay=0.01, fused=True)
+    optimizer = torch.optim.AdamW(module.parameters(), weight_decay=0.01, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, PEAK_RATE, steps, pct_start=0.1)
     losses = []
     for step in range(1, steps + 1):
         x, labels = random_batch(examples)
         with torch.autocast("cpu", torch.bfloat16):
-            outputs = twin(x)
+            outputs = module(x, raw_layers(module.graph))
         pairs = zip(heads, outputs, strict=True)
-        loss = sum(head_loss(head, raw, labels, input_size) for head, raw in pairs)
+        loss = sum(head_loss(head, raw.float(), labels, input_size) for head, raw in pairs)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -105,11 +118,11 @@ def train(twin: Twin, examples: list[Example], steps: int) -> None:
             print(f"step {step} of {steps}: loss {np.mean(losses[-100:]):.2f}, {spent}", flush=True)
 
 
-def require_agreement(twin: Twin, weights: darkrun.Weights, x: Tensor) -> None:
+def require_agreement(module: nn.Module, network: darkrun.Network, x: Tensor) -> None:
     """Fail unless darkrun computes what was trained. Rounding may flip a rare sign."""
-    network = darkrun.load(twin.graph, weights, backend="reference")
-    given = network.forward(x.numpy(), layers=[index - 1 for index in twin.graph.heads])
-    for ours, theirs in zip(twin.eval()(x), given, strict=True):
+    layers = raw_layers(network.graph)
+    given = network.forward(x.numpy(), layers=layers)
+    for ours, theirs in zip(module.eval()(x, layers), given, strict=True):
         agreeing = np.isclose(ours.detach().numpy(), theirs, atol=1e-3).mean()
         if agreeing < 0.95:
             raise SystemExit(f"darkrun and PyTorch agree on only {agreeing:.1%} of a head's values")
@@ -126,14 +139,15 @@ def main() -> None:
     torch.set_num_threads(1)  # More would add in another order, and so train other weights.
     torch.manual_seed(options.seed)
     graph = shapes_xnor()
-    twin = Twin(graph).to(memory_format=torch.channels_last)
+    module = untrained(graph)
     examples = draw_examples(graph, options.scenes)
-    train(twin, examples, options.steps)
+    train(module, examples, options.steps)
 
-    weights = twin.weights(seen=options.steps * BATCH)
-    weights.save(graph, options.output)
+    module.seen = options.steps * BATCH
+    network = darkrun.from_torch(module, backend="reference")
+    network.save_weights(options.output)
     options.output.with_suffix(".names").write_text("".join(f"{name}\n" for name in NAMES))
-    require_agreement(twin, weights, random_batch(examples)[0])
+    require_agreement(module, network, random_batch(examples)[0])
 
 
 if __name__ == "__main__":
