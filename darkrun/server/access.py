@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import ipaddress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -50,6 +51,7 @@ def bearer_token(headers: Headers) -> str | None:
     return token.encode("latin-1").strip().decode(errors="replace")  # Headers come as Latin-1.
 
 
+@lru_cache
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

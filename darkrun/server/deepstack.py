@@ -2,14 +2,14 @@
 
 import time
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from darkrun.server import schemas
 from darkrun.server.models import choose
 from darkrun.server.refusals import DEEPSTACK_PREFIX, json_response
-from darkrun.server.service import Uploaded, service_of
+from darkrun.server.service import read_upload, service_of
 from darkrun.server.uploads import Upload
 from darkrun.server.work import Order
 from darkrun.support.arguments import fraction
@@ -20,36 +20,38 @@ router = APIRouter(prefix=DEEPSTACK_PREFIX, responses=schemas.refusals(schemas.D
 
 MIN_CONFIDENCE = 0.4  # The default of both servers, and the least that Frigate reads.
 
-Filters = Annotated[schemas.Filters, Query()]
 _DETECTS: dict[str, Any] = {
     "response_model": schemas.Predictions,
-    "openapi_extra": schemas.picture_body(
-        min_confidence={"type": "number", "minimum": 0, "maximum": 1, "default": MIN_CONFIDENCE}
+    "openapi_extra": schemas.takes_picture(
+        schemas.Filters,
+        min_confidence={"type": "number", "minimum": 0, "maximum": 1, "default": MIN_CONFIDENCE},
     ),
 }
 
 
 @router.post("/detection", **_DETECTS)
-async def detection(request: Request, upload: Uploaded, filters: Filters) -> Response:
+async def detection(request: Request) -> Response:
     """The objects that the first detector finds."""
-    return await _detect(request, None, upload, filters)
+    return await _detect(request, None)
 
 
 @router.post("/custom/list", response_model=schemas.ModelNames, openapi_extra=schemas.NEEDS_KEY)
-async def custom_list(request: Request, upload: Uploaded) -> Response:
+async def custom_list(request: Request) -> Response:
     """The names of the detectors, which Blue Iris asks for."""
+    await read_upload(request)  # Its form may hold the key.
     names = [name for name, model in service_of(request).models.items() if model.kind == "detector"]
     return json_response({"success": True, "models": names})
 
 
 @router.post("/custom/{name}", **_DETECTS)
-async def custom(request: Request, name: str, upload: Uploaded, filters: Filters) -> Response:
+async def custom(request: Request, name: str) -> Response:
     """The objects that the detector of this name finds."""
-    return await _detect(request, name, upload, filters)
+    return await _detect(request, name)
 
 
-async def _detect(request: Request, name: str | None, upload: Upload, filters: Filters) -> Response:
-    service = service_of(request)
+async def _detect(request: Request, name: str | None) -> Response:
+    service, upload = service_of(request), await read_upload(request)
+    filters = schemas.Filters.of(request)
     model = choose(service.models, name, "detector")
     ask = model.detecting(threshold=_min_confidence(upload), **filters.model_dump())
     order = Order(model, ask, upload, partial(_as_predictions, time.perf_counter()))

@@ -83,6 +83,8 @@ def http_server(service: Service, log: Log | None = None) -> uvicorn.Server:
         create_app(service, log),
         http=_Connection,
         ws="none",
+        proxy_headers=False,
+        server_header=False,
         log_level="error",
         access_log=False,  # It would hold each query, and so a key that was sent in one.
         timeout_keep_alive=_IDLE_SECONDS,

@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastapi import Request, Response
-from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from darkrun.support.errors import DarkrunError, LimitError, printable, quoted
+from darkrun.support.errors import DarkrunError, LimitError, printable
 
 DEEPSTACK_PREFIX = "/v1/vision"
 HUNG_UP = 499  # As nginx counts it. No client ever sees it.
-REFUSED = (HTTPException, RequestValidationError, DarkrunError, ClientDisconnect)
+REFUSED = (HTTPException, DarkrunError, ClientDisconnect)
 
 
 def busy() -> HTTPException:
@@ -35,8 +34,6 @@ async def refuse(request: Request, error: Exception) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         status, cause, headers = error.status_code, error.detail, error.headers
-    elif isinstance(error, RequestValidationError):
-        status, cause = 400, "; ".join(map(_describe_option, error.errors()[:3]))
     elif isinstance(error, ClientDisconnect):
         status, cause = HUNG_UP, "the client hung up"
     else:
@@ -44,11 +41,3 @@ async def refuse(request: Request, error: Exception) -> Response:
     request.state.refusal = cause = printable(cause)
     deepstack = {"success": False, "code": status, "duration": 0} if is_deepstack(request) else {}
     return json_response(deepstack | {"error": cause}, status, headers)
-
-
-def _describe_option(fault: Mapping[str, Any]) -> str:
-    """Never its value, which may be a key in the wrong place."""
-    name = quoted(str(fault["loc"][-1]))
-    if fault["type"] == "extra_forbidden":
-        return f"there is no option '{name}'; /openapi.json lists them"
-    return f"{name} {fault['msg'].removeprefix('Input ')}"

@@ -1,24 +1,23 @@
 """darkrun's own routes."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import prometheus_client
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 
 from darkrun.pipeline import questions
 from darkrun.server import schemas
 from darkrun.server.models import Result, choose
 from darkrun.server.refusals import json_response
-from darkrun.server.service import Uploaded, require_key, service_of
+from darkrun.server.service import read_upload, require_key, service_of
 from darkrun.server.work import Order
 
 router = APIRouter(responses=schemas.refusals(schemas.Refusal))
 
 _DRAWINGS = {"image/jpeg": "jpeg", "image/png": "png", "image/*": "jpeg"}
-_TAKES_PICTURE: dict[str, Any] = {
-    "openapi_extra": schemas.picture_body(),
-    "responses": {200: {"content": {"image/jpeg": schemas.BINARY, "image/png": schemas.BINARY}}},
+_OR_DRAWN: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"image/jpeg": schemas.BINARY, "image/png": schemas.BINARY}}
 }
 _NEEDS_KEY: dict[str, Any] = {
     "openapi_extra": schemas.NEEDS_KEY,
@@ -26,24 +25,32 @@ _NEEDS_KEY: dict[str, Any] = {
 }
 
 
-@router.post("/v1/detect", response_model=schemas.Detections, **_TAKES_PICTURE)
-async def detect(
-    request: Request, upload: Uploaded, query: Annotated[schemas.DetectQuery, Query()]
-) -> Response:
+@router.post(
+    "/v1/detect",
+    response_model=schemas.Detections,
+    responses=_OR_DRAWN,
+    openapi_extra=schemas.takes_picture(schemas.DetectQuery),
+)
+async def detect(request: Request) -> Response:
     """The objects in a picture, as one line of `darkrun infer --json`."""
-    service = service_of(request)
+    service, upload = service_of(request), await read_upload(request)
+    query = schemas.DetectQuery.of(request)
     model = choose(service.models, query.model, "detector")
     ask = model.detecting(**query.model_dump(exclude={"model", "format"}))
     order = Order(model, ask, upload, _as_json, _drawing(request, query))
     return await service.queue.answer(request, order)
 
 
-@router.post("/v1/classify", response_model=schemas.Classification, **_TAKES_PICTURE)
-async def classify(
-    request: Request, upload: Uploaded, query: Annotated[schemas.ClassifyQuery, Query()]
-) -> Response:
+@router.post(
+    "/v1/classify",
+    response_model=schemas.Classification,
+    responses=_OR_DRAWN,
+    openapi_extra=schemas.takes_picture(schemas.ClassifyQuery),
+)
+async def classify(request: Request) -> Response:
     """The likeliest classes of a picture, as one line of `darkrun infer --json`."""
-    service = service_of(request)
+    service, upload = service_of(request), await read_upload(request)
+    query = schemas.ClassifyQuery.of(request)
     model = choose(service.models, query.model, "classifier")
     ask = partial(questions.best_classes, query.top)
     order = Order(model, ask, upload, _as_json, _drawing(request, query))

@@ -1,14 +1,37 @@
 """The options that routes take, and the shapes of their answers for the OpenAPI description."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from fastapi import Request
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from darkrun.support.errors import ArgumentError, quoted
 from darkrun.vision.options import DetectOptions
+
+Self = TypeVar("Self", bound="Options")
 
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid")  # A misspelt option must not pass for its default.
+
+    @classmethod
+    def of(cls: type[Self], request: Request) -> Self:
+        """FastAPI's own reading of a query takes a third of all its time on a request."""
+        query = request.query_params
+        lists = {"classes": query.getlist("classes")} if "classes" in query else {}
+        try:
+            return cls.model_validate({**query, **lists})
+        except ValidationError as error:
+            raise ArgumentError("; ".join(map(_describe_fault, error.errors()[:3]))) from None
+
+
+def _describe_fault(fault: Mapping[str, Any]) -> str:
+    """Never the option's value, which may be a key in the wrong place."""
+    name = quoted(str(fault["loc"][0]))
+    if fault["type"] == "extra_forbidden":
+        return f"there is no option '{name}'; /openapi.json lists them"
+    return f"{name} {fault['msg'].removeprefix('Input ')}"
 
 
 class Filters(Options):
@@ -125,9 +148,16 @@ def refusals(shape: type[Refusal]) -> dict[int | str, dict[str, Any]]:
     }
 
 
-def picture_body(**fields: dict[str, Any]) -> dict[str, Any]:
-    """Routes read the body themselves, within limits, so FastAPI cannot describe it."""
+def takes_picture(options: type[Options], **fields: dict[str, Any]) -> dict[str, Any]:
+    """Routes read their query and body themselves, so FastAPI cannot describe them."""
     properties = {"image": BINARY["schema"], "api_key": {"type": "string"}, **fields}
     form = {"schema": {"type": "object", "required": ["image"], "properties": properties}}
     content = {"multipart/form-data": form, "application/octet-stream": BINARY}
-    return NEEDS_KEY | {"requestBody": {"required": True, "content": content}}
+    parameters = [
+        {"name": name, "in": "query", "description": schema.pop("description"), "schema": schema}
+        for name, schema in options.model_json_schema()["properties"].items()
+    ]
+    return NEEDS_KEY | {
+        "parameters": parameters,
+        "requestBody": {"required": True, "content": content},
+    }

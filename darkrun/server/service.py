@@ -1,9 +1,8 @@
 """What all routes share, and the steps that they take before their own."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Request
 
 from darkrun.server.access import Access, bearer_token
 from darkrun.server.metrics import Metrics
@@ -37,6 +36,3 @@ async def read_upload(request: Request) -> Upload:
     upload = await service.uploads.read(request)
     service.access.check_key(bearer_token(request.headers), upload.fields.get("api_key"))
     return upload
-
-
-Uploaded = Annotated[Upload, Depends(read_upload)]
