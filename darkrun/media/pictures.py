@@ -74,11 +74,10 @@ def decode_file(file: IO[bytes], name: PathLike | None, channels: int = 3) -> Pi
         return _with_channels(_from_image(image), channels)
 
 
-def stated_pixels(file: IO[bytes], name: PathLike | None) -> int:
-    """How many pixels a picture's header states, before any is decoded."""
+def stated_size(file: IO[bytes], name: PathLike | None) -> tuple[int, int]:
+    """The width and height that a picture's header states, before any pixel is decoded."""
     with _damage_reported(name):
-        width, height = _open(file, name).size
-    return width * height
+        return _open(file, name).size
 
 
 def read_size(path: PathLike) -> tuple[int, int]:

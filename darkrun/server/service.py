@@ -7,7 +7,7 @@ from fastapi import Request
 from darkrun.server.access import Access, bearer_token
 from darkrun.server.metrics import Metrics
 from darkrun.server.models import Model
-from darkrun.server.uploads import Upload, Uploads, form_parser
+from darkrun.server.uploads import Upload, Uploads, is_form
 from darkrun.server.work import WorkQueue
 
 
@@ -30,7 +30,7 @@ async def require_key(request: Request) -> None:
 async def read_upload(request: Request) -> Upload:
     """Refuses what it can before the body is read. Only a form may bring the key with it."""
     service = service_of(request)
-    if form_parser(request) is None:
+    if not is_form(request):
         await require_key(request)
     service.queue.require_room()
     upload = await service.uploads.read(request)

@@ -3,16 +3,20 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
+from urllib.parse import parse_qsl
 
 from fastapi import Request
+from python_multipart.exceptions import FormParserError
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
-from starlette.formparsers import FormParser, MultiPartException, MultiPartParser
+from starlette.formparsers import MultiPartException, MultiPartParser
 
 from darkrun.server.limits import LARGEST_UPLOADS_AT_ONCE, UPLOAD_BYTES, UPLOAD_SECONDS
 from darkrun.server.refusals import busy, is_deepstack
 
 _MOST_FILES, _MOST_FIELDS = 4, 32
+_MULTIPART = "multipart/form-data"
+_URLENCODED_BYTES = 4096  # Such a form can bring only the key.
 
 
 @dataclass(frozen=True)
@@ -22,15 +26,15 @@ class Upload:
     fields: dict[str, str] = field(default_factory=dict, repr=False)
 
 
-def form_parser(request: Request) -> type[MultiPartParser] | type[FormParser] | None:
-    """None if the body is the picture itself."""
-    kind = request.headers.get("content-type", "").lower()
-    if kind.startswith("multipart/form-data"):
-        return MultiPartParser
-    # curl gives this type to every body, a picture too, so only DeepStack's routes believe it.
-    if kind.startswith("application/x-www-form-urlencoded") and is_deepstack(request):
-        return FormParser
-    return None
+def is_form(request: Request) -> bool:
+    """Else the body is the picture itself."""
+    # curl calls every body urlencoded, a picture too, so only DeepStack's routes believe that.
+    urlencoded = _has_type(request, "application/x-www-form-urlencoded") and is_deepstack(request)
+    return urlencoded or _has_type(request, _MULTIPART)
+
+
+def _has_type(request: Request, kind: str) -> bool:
+    return request.headers.get("content-type", "").lower().startswith(kind)
 
 
 class Uploads:
@@ -59,18 +63,22 @@ class Uploads:
             cause = f"the upload took longer than the limit of {UPLOAD_SECONDS.value} seconds"
             cure = f"send a smaller picture, or raise {UPLOAD_SECONDS.variable}"
             raise HTTPException(408, f"{cause}; {cure}", {"Connection": "close"}) from None
-        except MultiPartException as error:
-            raise HTTPException(400, f"the form cannot be read: {error.message}") from None
+        except (MultiPartException, FormParserError) as error:
+            raise HTTPException(400, f"the form cannot be read: {error}") from None
         finally:
             self._held_bytes -= received
 
 
 async def _parse(request: Request, chunks: AsyncGenerator[bytes, None]) -> Upload:
-    parser, headers = form_parser(request), request.headers
-    if parser is None:
-        return Upload(b"".join([chunk async for chunk in chunks]))
-    most = {"max_files": _MOST_FILES} if parser is MultiPartParser else {}
-    form = await parser(headers, chunks, max_fields=_MOST_FIELDS, **most).parse()
+    if not _has_type(request, _MULTIPART):
+        body = b"".join([chunk async for chunk in chunks])
+        if is_form(request):
+            return Upload(fields=dict(parse_qsl(body[:_URLENCODED_BYTES].decode(errors="replace"))))
+        return Upload(body)
+    parser = MultiPartParser(
+        request.headers, chunks, max_files=_MOST_FILES, max_fields=_MOST_FIELDS
+    )
+    form = await parser.parse()
     try:
         fields = {name: value for name, value in form.items() if isinstance(value, str)}
         images = [image for image in form.getlist("image") if isinstance(image, UploadFile)]

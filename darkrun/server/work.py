@@ -16,11 +16,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from darkrun.media import own_files
-from darkrun.media.pictures import stated_pixels
+from darkrun.media.pictures import stated_size
 from darkrun.media.sources import Item
 from darkrun.pipeline import questions
 from darkrun.pipeline.work import Outcome, Task, Worker
-from darkrun.server.limits import BOXES, DRAWN_BOXES, UPLOAD_PIXELS
+from darkrun.server.limits import BOXES, DRAWN_BOXES, UPLOAD_PIXELS, UPLOAD_SIDE
 from darkrun.server.metrics import Metrics
 from darkrun.server.models import Model, Result
 from darkrun.server.refusals import busy
@@ -75,7 +75,7 @@ class WorkQueue:
             if model.kind == "detector":
                 asks = [model.detecting(letterbox=on, max_detections=1) for on in (False, True)]
             for ask in asks:
-                Worker(model.network, ask)(task)
+                _sound(Worker(model.network, ask)(task))
             side_by_side = Worker(model.side_by_side, asks[0])
             side_by_side(task)
             list(self._threads.map(side_by_side, [task] * self._passes))
@@ -90,7 +90,9 @@ class WorkQueue:
             raise HTTPException(400, f"the form holds no picture, or several; {cure}")
         if hung_up():
             raise ClientDisconnect
-        UPLOAD_PIXELS.check(stated_pixels(io.BytesIO(content), name), "the picture has", name)
+        width, height = stated_size(io.BytesIO(content), name)
+        UPLOAD_PIXELS.check(width * height, "the picture has", name)
+        UPLOAD_SIDE.check(max(width, height), "a side of the picture has", name)
         task = Task(Item(name, name), order.drawing and f".{order.drawing}", content=content)
         outcome = _sound(Worker(model.network, order.ask).read(task))
         with self._turn:

@@ -135,11 +135,12 @@ def test_slow_headers_are_ended_but_not_a_long_wait(monkeypatch):
     ("variable", "content", "query"),
     [
         ("DARKRUN_MAX_UPLOAD_PIXELS", PICTURE[:100], {}),  # Its header alone tells.
+        ("DARKRUN_MAX_UPLOAD_SIDE", PICTURE[:100], {}),
         ("DARKRUN_MAX_TILES", PICTURE, {"tile": True}),
         ("DARKRUN_MAX_BOXES", PICTURE, {}),
         ("DARKRUN_MAX_DRAWN_BOXES", PICTURE, {"format": "png"}),
     ],
-    ids=["pixels", "tiles", "boxes", "drawn"],
+    ids=["pixels", "side", "tiles", "boxes", "drawn"],
 )
 def test_limits_on_a_picture(monkeypatch, variable, content, query):
     with serving({"small": detector(size=32)}) as url:

@@ -141,7 +141,9 @@ async function runCamera() {
       frame.getContext("2d").drawImage(video, 0, 0);
       const jpeg = await new Promise((resolve) => frame.toBlob(resolve, "image/jpeg", 0.9));
       if (camera !== stream) break;
-      await send(new File([jpeg], "camera.jpg"));
+      await send(new File([jpeg], "camera.jpg")).catch((error) => {
+        if (error.name !== "AbortError") throw error; // Choosing another model drops one frame.
+      });
       await new Promise(requestAnimationFrame); // Which a hidden tab never gets.
     }
   } finally {
