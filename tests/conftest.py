@@ -18,6 +18,7 @@ SLOW = [
     # They compile kernels anew, or for every instruction set.
     "backends/cpu",
     "backends/cuda/test_ptx.py",
+    "backends/cuda/test_standin.py",
     "backends/test_bounds.py",
     "backends/test_picture_kernels.py",
     "native",

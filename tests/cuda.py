@@ -24,6 +24,14 @@ def python(*arguments, simulated, **variables):
     )
 
 
+def python_on_standin(*arguments, capability, cache):
+    """Run Python on a GPU of this compute capability whose driver is the stand-in."""
+    command = ROOT / "scripts" / "standin-gpu", sys.executable, *arguments
+    return python(
+        *command, simulated=False, STANDIN_CC=str(capability), DARKRUN_CACHE_DIR=str(cache)
+    )
+
+
 class Sketch(Program):
     """A program with random filters."""
 

@@ -1,6 +1,7 @@
 """Compiled kernels on disk. Every entry is disposable."""
 
 import hashlib
+import logging
 import os
 import stat
 from contextlib import suppress
@@ -13,7 +14,9 @@ from llvmlite import binding
 from darkrun.formats.files import replacing
 from darkrun.native.target import Target
 from darkrun.support.errors import OutputError
-from darkrun.support.home import cache_folder
+from darkrun.support.home import VARIABLE, cache_folder
+
+log = logging.getLogger("darkrun")
 
 _NATIVE = Path(__file__).resolve().parent
 
@@ -30,8 +33,13 @@ def fingerprint(package: str) -> str:
 
 def entry(unit: str, target: Target) -> Path:
     package, _, module = unit.rpartition(".")
-    key = hashlib.sha256(f"{fingerprint(package)} {unit}".encode()).hexdigest()[:24]
-    return cache_folder() / "kernels" / f"{module}-{target.name}-{key}.bin"
+    return named_entry(f"{module}-{target.name}", f"{fingerprint(package)} {unit}")
+
+
+def named_entry(name: str, recipe: str) -> Path:
+    """``recipe`` spells out all else on which the code depends."""
+    key = hashlib.sha256(recipe.encode()).hexdigest()[:24]
+    return cache_folder() / "kernels" / f"{name}-{key}.bin"
 
 
 def _checksum(path: Path, code: bytes) -> bytes:
@@ -60,3 +68,19 @@ def write(path: Path, code: bytes) -> bool:
             draft.write_bytes(_checksum(path, code) + code)
         return True
     return False
+
+
+def store(entries: dict[Path, bytes]) -> None:
+    if not all(write(path, code) for path, code in entries.items()):
+        _say_once(
+            f"{cache_folder()} is not writable, so every run will compile again; set {VARIABLE}"
+        )
+
+
+def announce(processor: str) -> None:
+    _say_once(f"compiling kernels for this {processor}, which happens once ...")
+
+
+@cache  # Kernels are compiled in several batches, as they are needed.
+def _say_once(news: str) -> None:
+    log.warning("darkrun: %s", news)

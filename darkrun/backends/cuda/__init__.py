@@ -1,7 +1,7 @@
 """NVIDIA GPUs, through numba-cuda. Experimental: simulated and compiled, but never run on one.
 
-``fusion`` groups ops into steps, ``layout`` places their tensors, ``launches`` binds each step to
-a kernel, and ``executable`` runs them. This module imports without the extra.
+``fusion`` groups ops into bundles, ``layout`` places their tensors, ``launches`` binds each bundle
+to a kernel, and ``executable`` runs them. This module imports without the extra.
 """
 
 import importlib.util
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 HALF_TOLERANCE = 1e-2  # Of the largest error in a tensor, over its largest value.
 
-_INSTALL = 'run: pip install "darkrun[cuda]"'
-_OLDEST = (7, 5)
+_INSTALL = 'run: pip install ".[cuda13]", or ".[cuda12]" for a GPU or driver older than CUDA 13'
+_OLDEST_OF_CUDA_12 = (5, 0)
 _opening = threading.Lock()
 
 
@@ -104,16 +104,24 @@ def _require_compiler(cuda: Any) -> None:
     if not cuda.is_available():
         raise BackendError("CUDA's compiler library, NVVM, is missing", _INSTALL)
     _imported("numba.cuda.cudaimpl")  # The part that fails under too new a NumPy.
-    (driver, _), (toolkit, _) = cuda.cudadrv.driver.get_version(), cuda.runtime.get_version()
+    (driver, _), (toolkit, minor) = cuda.cudadrv.driver.get_version(), cuda.runtime.get_version()
     if driver < toolkit:
         cause = f"NVIDIA's driver is for CUDA {driver}, and the libraries are for CUDA {toolkit}"
-        raise BackendError(cause, "update the driver")
-    gpu = cuda.get_current_device()
-    if tuple(gpu.compute_capability) < _OLDEST:
-        cause = "the {} has compute capability {}.{}".format(gpu.name, *gpu.compute_capability)
-        raise BackendError(
-            cause, "use a GPU with {}.{} or more, or the cpu backend".format(*_OLDEST)
-        )
+        raise BackendError(cause, "update the driver" + f", or {_switch(12)}" * (driver == 12))
+    gpu, known = cuda.get_current_device(), cuda.cudadrv.nvrtc.get_supported_ccs()
+    if (capability := tuple(gpu.compute_capability)) not in known:
+        cause = "CUDA {}.{} cannot compile for the {}, which has compute capability {}.{}"
+        cure = "use the cpu backend"
+        if capability > min(known):
+            newer = _switch(13) if toolkit < 13 else "update the package cuda-toolkit"
+            cure = f"{newer}, or {cure}"
+        elif capability >= _OLDEST_OF_CUDA_12:
+            cure = f"{_switch(12)}, or {cure}"
+        raise BackendError(cause.format(toolkit, minor, gpu.name, *capability), cure)
+
+
+def _switch(toolkit: int) -> str:
+    return f'run pip install ".[cuda{toolkit}]" in a new environment'
 
 
 def _imported(module: str) -> Any:

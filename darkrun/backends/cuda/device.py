@@ -1,11 +1,10 @@
-"""The GPU: its memory, and compiling kernels for it."""
+"""The GPU: its memory, and binding kernels to it."""
 
 import os
 import threading
-import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,16 +18,18 @@ from darkrun.backends.cuda.tiling import WIDE
 from darkrun.program.filters import Filters
 from darkrun.support.errors import BackendError
 
+if not SIMULATED:
+    from darkrun.backends.cuda import driver
+
 Kernel = Callable[..., None]
 Launch = Callable[[], None]
 
-COMPILER_OPTIONS = {"launch_bounds": BLOCK}
 _TILES_AT_ONCE = 3  # On one multiprocessor, as far as its registers allow.
 _BLOCKS_AT_ONCE = 16  # Of the other kernels.
 
 
 class Grid(NamedTuple):
-    blocks: int | tuple[int, int, int]
+    blocks: tuple[int, int, int]
     threads: int = BLOCK
 
 
@@ -38,6 +39,7 @@ class Device:
     def __init__(self) -> None:
         found = cuda.get_current_device()
         self._context = cuda.gpus[0 if SIMULATED else found.id]
+        self._capability: Any = None if SIMULATED else tuple(found.compute_capability)
         self._lock, self._process = threading.RLock(), os.getpid()
         self._weights: WeakKeyDictionary[Filters, dict[Hashable, Array]] = WeakKeyDictionary()
         processors = 1 if SIMULATED else found.MULTIPROCESSOR_COUNT
@@ -59,6 +61,26 @@ class Device:
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         return cuda.device_array(shape, dtype)
 
+    def send(self, target: Array, values: NDArray[Any]) -> None:
+        """Fill ``target`` from contiguous values of its own type and shape."""
+        if SIMULATED:
+            target.copy_to_device(values)
+        else:
+            driver.send(target, values)
+
+    def fetch(self, source: Array, out: NDArray[Any]) -> None:
+        """Wait for the launches, and fill the flat array ``out`` from ``source``'s start."""
+        if SIMULATED:
+            source[: len(out)].copy_to_host(out)
+        else:
+            driver.fetch(source, out)
+
+    def images(self, batch: Array, turn: slice) -> Array:
+        """Some images of a batch that lies on the host or on the GPU."""
+        if SIMULATED or isinstance(batch, np.ndarray):
+            return batch[turn]
+        return driver.images(batch, turn)
+
     def weights(self, filters: Filters, form: Hashable, pack: Callable[[], NDArray[Any]]) -> Array:
         """``pack()`` on the GPU, where it stays for as long as any network has ``filters``."""
         forms = self._weights.setdefault(filters, {})
@@ -74,26 +96,14 @@ class Device:
     def grid_for(self, items: int) -> Grid:
         """For a kernel whose threads loop over their own items."""
         if SIMULATED:  # Where each costs a thread of the operating system.
-            return Grid(2, threads=2)
-        return Grid(min(pieces(items, BLOCK), self._blocks_at_once))
+            return Grid((2, 1, 1), threads=2)
+        return Grid((min(pieces(items, BLOCK), self._blocks_at_once), 1, 1))
 
     def bind(self, kernel: Kernel, grid: Grid, *arrays: Array) -> Launch:
         """A call that starts ``kernel``. All that can be done beforehand is done here."""
         if SIMULATED:  # Which keeps the grid in the kernel, so each launch needs its own.
             return partial(cuda.jit(kernel)[grid.blocks, grid.threads], *arrays)
-        compiled = _compiled(kernel, tuple(array._numba_type_ for array in arrays))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*Grid size")  # Small layers have small grids.
-            return partial(compiled[grid.blocks, grid.threads], *arrays)
-
-
-@cache
-def _compiled(kernel: Kernel, signature: tuple[Any, ...]) -> Any:
-    """Given a signature, Numba does not look at the types again at each launch.
-
-    Without link-time optimisation the code that runs is the PTX that the tests compile.
-    """
-    return cuda.jit(signature, lto=False, **COMPILER_OPTIONS)(kernel)
+        return driver.BoundKernel(kernel, self._capability, *grid, arrays)
 
 
 @contextmanager

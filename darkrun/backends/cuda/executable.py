@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from darkrun.backends.cuda.device import Device, Launch
-from darkrun.backends.cuda.fusion import Step, fuse
+from darkrun.backends.cuda.fusion import Bundle, fuse
 from darkrun.backends.cuda.kernels import movement
 from darkrun.backends.cuda.kernels.common import Array
 from darkrun.backends.cuda.launches import Workspace, launches
 from darkrun.backends.cuda.layout import lay_out
+from darkrun.backends.cuda.storage import Storage, in_half
 from darkrun.program.program import Program, Tensor
 from darkrun.support.errors import ArgumentError, LimitError, warn
 from darkrun.support.limits import MEMORY
@@ -30,15 +30,16 @@ class Inlet:
         self._spec = space.spec(self._shape, target=space.layout.offsets[tensor])
 
     def send(self, given: Array) -> None:
+        device, spoiled = self._space.device, np.zeros(1, np.int32)
         if isinstance(given, np.ndarray):
             inbox, launch = self._from_host
-            inbox.copy_to_device(given)
+            device.send(inbox, np.ascontiguousarray(given, np.float32))
             launch()
             return
-        spoiled = self._space.spoiled
-        spoiled.copy_to_device(np.zeros(1, np.int32))
+        device.send(self._space.spoiled, spoiled)
         self._receive(given)()
-        if spoiled.copy_to_host()[0]:
+        device.fetch(self._space.spoiled, spoiled)
+        if spoiled[0]:
             cure = "replace them, as np.nan_to_num does"
             raise ArgumentError("the input holds NaN or infinity", cure)
 
@@ -58,9 +59,13 @@ class Inlet:
 class Batch:
     """A program bound to the GPU memory for one number of images."""
 
-    def __init__(self, space: Workspace, steps: Sequence[Step], results: Sequence[Tensor]) -> None:
+    def __init__(
+        self, space: Workspace, bundles: Sequence[Bundle], results: Sequence[Tensor]
+    ) -> None:
         self.space, self._results = space, results
-        self.launches = [launch for step in steps for launch in launches(step.op, step, space)]
+        self.launches = [
+            launch for bundle in bundles for launch in launches(bundle.op, bundle, space)
+        ]
         used = space.layout.offsets
         self._inlets = [Inlet(space, x) if x in used else None for x in space.program.inputs]
 
@@ -77,7 +82,7 @@ class Batch:
         for _, launch in self._outlets:
             launch()
         for (outbox, _), output in zip(self._outlets, outputs, strict=True):
-            outbox.copy_to_host(output.reshape(-1))
+            self.space.device.fetch(outbox, output.reshape(-1))
 
     @cached_property
     def _outlets(self) -> list[tuple[Array, Launch]]:
@@ -96,12 +101,14 @@ class CudaExecutable:
     ) -> None:
         self.device, self.program, self.results = device, program, tuple(results)
         self.half = half
-        self._dtype: type[np.floating[Any]] = np.float16 if half else np.float32
-        self._steps = fuse(program, results)
-        self._layout = lay_out(program, self._steps, results)
+        self._storage = in_half(program, results) if half else Storage()
+        self._bundles = fuse(program, results)
+        self._layout = lay_out(program, self._bundles, results)
         self._batches: dict[int, Batch] = {}
         values, words = self._layout.arena_size, self._layout.words_size
-        MEMORY.check(np.dtype(self._dtype).itemsize * values, "the network's tensors need")
+        MEMORY.check(
+            np.dtype(self._storage.tensors).itemsize * values, "the network's tensors need"
+        )
         delivered = max((program[tensor].shape.size for tensor in results), default=1)
         self._largest = min(_LARGEST_BATCH, _MOST_VALUES // max(values, words, delivered))
         if not self._largest:
@@ -115,7 +122,7 @@ class CudaExecutable:
             for start in range(0, count if outputs else 0, self._largest):
                 turn = slice(start, min(start + self._largest, count))
                 batch = self.batch(turn.stop - start)
-                batch.send(inputs if count <= self._largest else [x[turn] for x in inputs])
+                batch.send([self.device.images(x, turn) for x in inputs])
                 batch.compute()
                 batch.fetch([output[turn] for output in outputs])
         if self.half and not all(np.isfinite(y).all() for y in outputs):
@@ -128,8 +135,8 @@ class CudaExecutable:
         if batch is None:
             if len(self._batches) == _KEPT_BATCHES:
                 del self._batches[next(iter(self._batches))]
-            space = Workspace(self.device, self.program, self._layout, size, self._dtype)
-            batch = Batch(space, self._steps, self.results)
+            space = Workspace(self.device, self.program, self._layout, size, self._storage)
+            batch = Batch(space, self._bundles, self.results)
         self._batches[size] = batch
         return batch
 

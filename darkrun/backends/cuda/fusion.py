@@ -1,4 +1,4 @@
-"""Grouping a program's ops into steps, so that few launches run it and few tensors are stored."""
+"""Grouping a program's ops into bundles, so that few launches run it and few tensors are stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,8 +12,8 @@ _FEWEST_FILTERS = 8  # A group with fewer would leave most of a tile idle.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step(Fused):
-    """What one launch does."""
+class Bundle(Fused):
+    """An op and its tail, which one kernel computes."""
 
     op: Op
     inputs: tuple[Tensor, ...]
@@ -31,27 +31,27 @@ class Step(Fused):
         return self.op.groups == 1 or self.shape.c >= self.op.groups * _FEWEST_FILTERS
 
 
-def fuse(program: Program, results: Sequence[Tensor]) -> list[Step]:
-    """The steps that ``results`` need, in an order in which they can run."""
-    matcher, steps = Matcher(program, results), []
+def fuse(program: Program, results: Sequence[Tensor]) -> list[Bundle]:
+    """The bundles that ``results`` need, in an order in which they can run."""
+    matcher, bundles = Matcher(program, results), []
     for tensor in matcher.order:
         if tensor in matcher.taken:
             continue
         op, inputs, shape, _ = program[tensor]
         activation = op if isinstance(op, Activate) else None
-        step = Step(tensors=(tensor,), op=op, inputs=inputs, shape=shape, activation=activation)
-        step = matcher.with_tail(step, _has_kernel)
-        whole_words = step.tiled and getattr(op, "groups", 1) == 1
-        if whole_words and step.result not in results:
-            readers = (program[reader].op for reader in matcher.readers[step.result])
-            step = replace(step, signs_only=all(isinstance(r, BinaryConv) for r in readers))
-        steps.append(step)
-    return sorted(steps, key=lambda step: step.result)
+        bundle = Bundle(tensors=(tensor,), op=op, inputs=inputs, shape=shape, activation=activation)
+        bundle = matcher.with_tail(bundle, _has_kernel)
+        whole_words = bundle.tiled and getattr(op, "groups", 1) == 1
+        if whole_words and bundle.result not in results:
+            readers = (program[reader].op for reader in matcher.readers[bundle.result])
+            bundle = replace(bundle, signs_only=all(isinstance(r, BinaryConv) for r in readers))
+        bundles.append(bundle)
+    return sorted(bundles, key=lambda bundle: bundle.result)
 
 
-def _has_kernel(step: Step) -> bool:
-    if step.pooled:
-        return step.tiled and step.shape.h % 2 == step.shape.w % 2 == 0
-    if step.last_activation and step.last_activation.spare:
+def _has_kernel(bundle: Bundle) -> bool:
+    if bundle.pooled:
+        return bundle.tiled and bundle.shape.h % 2 == bundle.shape.w % 2 == 0
+    if bundle.last_activation and bundle.last_activation.spare:
         return False
-    return isinstance(step.op, Conv | BinaryConv | Activate | Combine)
+    return isinstance(bundle.op, Conv | BinaryConv | Activate | Combine)

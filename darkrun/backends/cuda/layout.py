@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from darkrun.backends.cuda.fusion import Step
+from darkrun.backends.cuda.fusion import Bundle
 from darkrun.backends.cuda.specs import WORD, pieces
 from darkrun.graph.shape import Shape
 from darkrun.program.lifetimes import Lifetime, place
@@ -23,28 +23,33 @@ class Layout:
     offsets: dict[Tensor, int]
     arena_size: int
     word_offsets: dict[Tensor, int]  # Of a result kept as signs.
-    scratch_offsets: dict[Tensor, int]  # Of the words that a step makes for itself, by its result.
+    scratch_offsets: dict[
+        Tensor, int
+    ]  # Of the words that a bundle makes for itself, by its result.
     words_size: int
 
 
-def lay_out(program: Program, steps: Sequence[Step], results: Sequence[Tensor]) -> Layout:
-    last_read = {source: step.result for step in steps for source in step.reads}
+def lay_out(program: Program, bundles: Sequence[Bundle], results: Sequence[Tensor]) -> Layout:
+    last_read = {source: bundle.result for bundle in bundles for source in bundle.reads}
     last_read |= dict.fromkeys(results, len(program.nodes))
-    homes = _homes(program, steps)
+    homes = _homes(program, bundles)
     buffers: dict[Tensor, Lifetime] = {}
-    for step in steps:
-        if not step.signs_only:
-            root, _ = _resolve(homes, step.result)
-            first, last = -1 if isinstance(step.op, Input) else step.result, last_read[step.result]
+    for bundle in bundles:
+        if not bundle.signs_only:
+            root, _ = _resolve(homes, bundle.result)
+            first, last = (
+                -1 if isinstance(bundle.op, Input) else bundle.result,
+                last_read[bundle.result],
+            )
             known = buffers.get(root, Lifetime(_aligned(program[root].shape.size), first, last))
             buffers[root] = Lifetime(known.size, min(known.first, first), max(known.last, last))
     starts, arena_size = place(buffers)
     offsets = {}
-    for step in steps:
-        if not step.signs_only:
-            root, offset = _resolve(homes, step.result)
-            offsets[step.result] = starts[root] + offset
-    words, words_size = place(dict(_word_buffers(program, steps, last_read)))
+    for bundle in bundles:
+        if not bundle.signs_only:
+            root, offset = _resolve(homes, bundle.result)
+            offsets[bundle.result] = starts[root] + offset
+    words, words_size = place(dict(_word_buffers(program, bundles, last_read)))
     kept = {tensor: offset for (tensor, scratch), offset in words.items() if not scratch}
     own = {tensor: offset for (tensor, scratch), offset in words.items() if scratch}
     return Layout(offsets, arena_size, kept, own, words_size)
@@ -67,19 +72,19 @@ def _aligned(size: int) -> int:
     return pieces(size, _ALIGNMENT) * _ALIGNMENT
 
 
-def _homes(program: Program, steps: Sequence[Step]) -> dict[Tensor, tuple[Tensor, int]]:
+def _homes(program: Program, bundles: Sequence[Bundle]) -> dict[Tensor, tuple[Tensor, int]]:
     """For each tensor that lies within another: which, and how far in."""
     homes: dict[Tensor, tuple[Tensor, int]] = {}
-    for step in steps:
-        sources = [program[x].shape for x in step.inputs]
-        if isinstance(step.op, Slice):
-            homes[step.result] = step.inputs[0], step.op.start * math.prod(step.shape.plane)
-        elif isinstance(step.op, Rearrange) and not moving_axes(step.op, sources[0]):
-            homes[step.result] = step.inputs[0], 0
-        elif isinstance(step.op, Concat):
+    for bundle in bundles:
+        sources = [program[x].shape for x in bundle.inputs]
+        if isinstance(bundle.op, Slice):
+            homes[bundle.result] = bundle.inputs[0], bundle.op.start * math.prod(bundle.shape.plane)
+        elif isinstance(bundle.op, Rearrange) and not moving_axes(bundle.op, sources[0]):
+            homes[bundle.result] = bundle.inputs[0], 0
+        elif isinstance(bundle.op, Concat):
             offset = 0
-            for part, shape in zip(step.inputs, sources, strict=True):
-                homes.setdefault(part, (step.result, offset))
+            for part, shape in zip(bundle.inputs, sources, strict=True):
+                homes.setdefault(part, (bundle.result, offset))
                 offset += shape.size
     return homes
 
@@ -93,17 +98,17 @@ def _resolve(homes: dict[Tensor, tuple[Tensor, int]], tensor: Tensor) -> tuple[T
 
 
 def _word_buffers(
-    program: Program, steps: Sequence[Step], last_read: dict[Tensor, Tensor]
+    program: Program, bundles: Sequence[Bundle], last_read: dict[Tensor, Tensor]
 ) -> Iterator[tuple[tuple[Tensor, bool], Lifetime]]:
-    as_signs = {step.result for step in steps if step.signs_only}
-    for step in steps:
-        now = step.result
-        if step.signs_only:
+    as_signs = {bundle.result for bundle in bundles if bundle.signs_only}
+    for bundle in bundles:
+        now = bundle.result
+        if bundle.signs_only:
             size = packed(program[now].shape).size
             yield (now, False), Lifetime(_aligned(size), now, last_read[now])
-        if isinstance(step.op, BinaryConv) and step.inputs[0] not in as_signs:
-            size = packed(program[step.inputs[0]].shape).size
+        if isinstance(bundle.op, BinaryConv) and bundle.inputs[0] not in as_signs:
+            size = packed(program[bundle.inputs[0]].shape).size
             yield (now, True), Lifetime(_aligned(size), now, now)
-        if isinstance(step.op, Unpool | Pick):
-            size = step.op.window.over(program[step.inputs[1]].shape).size
+        if isinstance(bundle.op, Unpool | Pick):
+            size = bundle.op.window.over(program[bundle.inputs[1]].shape).size
             yield (now, True), Lifetime(_aligned(size), now, now)

@@ -55,7 +55,6 @@ class _Ends:
         self._width = LABELS + max(map(len, self._entries))
         room = max(sum(head.boxes for head in heads), _USUAL_BOXES)
         self._listed = space.device.empty(1 + room * self._width, np.float32)
-        self._usual = self._listed[: 1 + _USUAL_BOXES * self._width]
         self._limit = space.device.empty(1, np.float32)
         self._sieves = [
             space.launch(
@@ -83,10 +82,11 @@ class _Ends:
             self._view = None
             self._prepare(pixels.shape, placement, flipped)
             self._view = placement, flipped
+        device = self._space.device
         if self._threshold != threshold:
-            self._limit.copy_to_device(np.array([threshold], np.float32))
+            device.send(self._limit, np.array([threshold], np.float32))
             self._threshold = threshold
-        self._pixels.copy_to_device(np.ascontiguousarray(pixels[..., ::-1] if flipped else pixels))
+        device.send(self._pixels, np.ascontiguousarray(pixels[..., ::-1] if flipped else pixels))
         self._fit()
 
     def _prepare(self, shape: tuple[int, ...], placement: Placement, flipped: bool) -> None:
@@ -112,10 +112,12 @@ class _Ends:
         """A row for each box that passed: its labels, then its entries."""
         for launch in self._sieves:
             launch()
-        listed: Floats = self._usual.copy_to_host()
-        end = 1 + int(listed[0]) * self._width
+        listed = np.empty(1 + _USUAL_BOXES * self._width, np.float32)
+        self._space.device.fetch(self._listed, listed)
+        end = 1 + int(listed.view(np.int32)[0]) * self._width
         if end > len(listed):
-            listed = self._listed[:end].copy_to_host()
+            listed = np.empty(end, np.float32)
+            self._space.device.fetch(self._listed, listed)
         return listed[1:end].reshape(-1, self._width)
 
     def outputs(self, listed: Floats) -> list[Floats]:

@@ -14,7 +14,8 @@ BINARY = Tile(32, 1, binary=True)  # Counting bits is some eight times slower th
 TILES = (WIDE, NARROW, SHALLOW, BINARY)
 
 _MOST_SPLITS = 16  # One block adds the parts up alone.
-_FEWEST_STEPS = 4  # Of a part, so that it is worth writing out.
+# A slab of a sum is one cell of the window over ``Tile.depth`` planes.
+_FEWEST_SLABS = 4  # Of a part, so that it is worth writing out.
 
 
 def groups_of(op: Conv | BinaryConv) -> int:
@@ -39,15 +40,15 @@ def cut(op: Conv | BinaryConv, pixels: int, blocks: int) -> tuple[Tile, tuple[in
         tile = BINARY
     else:
         tile = SHALLOW if depth_of(op) <= SHALLOW.depth else NARROW
-    steps = pieces(depth_of(op), tile.depth) * op.window.taps
-    most = max(1, min(_MOST_SPLITS, steps // _FEWEST_STEPS))
+    slabs = pieces(depth_of(op), tile.depth) * op.window.taps
+    most = max(1, min(_MOST_SPLITS, slabs // _FEWEST_SLABS))
     wide = pieces(filters, WIDE.filters)
     well_filled = 4 * filters > 3 * wide * WIDE.filters
     if tile == NARROW and well_filled and strips * wide * most >= blocks:
         tile = WIDE
     rows = pieces(filters, tile.filters)
     splits = max(1, min(most, blocks // (strips * rows)))
-    return tile, (strips, rows, pieces(steps, pieces(steps, splits)))  # No part may be empty.
+    return tile, (strips, rows, pieces(slabs, pieces(slabs, splits)))  # No part may be empty.
 
 
 def pack(op: Conv | BinaryConv, depth: int, dtype: DTypeLike) -> NDArray[Any]:

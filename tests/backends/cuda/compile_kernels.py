@@ -18,21 +18,15 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
-from numba import cuda
 from numba.cuda.typing.typeof import typeof
 
 import darkrun
-from darkrun.backends.cuda import device
-from darkrun.backends.cuda.kernels import tiled
-from darkrun.backends.cuda.tiling import TILES
+from darkrun.backends.cuda import compiler, device, executable
 
 
 class Inert(np.ndarray):
     def copy_to_device(self, values):
         pass
-
-    def copy_to_host(self, out=None):
-        return np.asarray(self)
 
 
 class Recorder(device.Device):
@@ -48,6 +42,12 @@ class Recorder(device.Device):
 
     def empty(self, shape, dtype):
         return self.upload(np.zeros(shape, dtype))
+
+    def send(self, target, values):
+        pass
+
+    def fetch(self, source, out):
+        out.fill(0)
 
     def bind(self, kernel, grid, *arrays):
         self.seen[kernel] = tuple(typeof(np.asarray(array)) for array in arrays)
@@ -70,13 +70,16 @@ def network_with_every_kernel():
 
 def launched(half):
     graph, recorder = network_with_every_kernel(), Recorder()
-    with mock.patch("darkrun.backends.cuda.require_device", return_value=recorder):
+    all_half = SimpleNamespace(tensors=np.float16, weights=lambda filters: np.float16)
+    with (
+        mock.patch("darkrun.backends.cuda.require_device", return_value=recorder),
+        mock.patch.object(executable, "in_half", return_value=all_half),
+    ):
         network = darkrun.load(graph, darkrun.random_weights(graph), backend="cuda", half=half)
         x = np.ones((1, *graph.input_shape))
         if not half:  # Gradients are float32 in any case.
             network.gradient(x, [np.ones((1, *graph.layers[-1].shape))])
-        with mock.patch("darkrun.backends.cuda.executable.warn"):  # Of the unwritten results.
-            network.forward(x)
+        network.forward(x)
         network.detect(np.zeros((5, 7, 3), np.uint8))
     return recorder.seen
 
@@ -98,17 +101,16 @@ def assembled(ptx, architecture):
 
 def main(architecture, half=False):
     capability = divmod(int(architecture), 10)
-    tiles = {tiled.convolution(tile): f"convolve {tile.filters}x{tile.depth}" for tile in TILES}
     found = {}
     # Numba asks for the GPU's capability when one function calls another, even in compile_ptx.
     gpu = SimpleNamespace(compute_capability=capability)
     with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=gpu):
         for kernel, signature in launched(bool(half)).items():
-            ptx, _ = cuda.compile_ptx(kernel, signature, cc=capability, **device.COMPILER_OPTIONS)
+            ptx = compiler.to_ptx(kernel, signature, capability)
             counts = {
                 part: ptx.count(part) for part in (".f64", "popc.b32", "ld.shared.v4", "call")
             }
-            found[tiles.get(kernel, kernel.__name__)] = counts | assembled(ptx, architecture)
+            found[kernel.__name__] = counts | assembled(ptx, architecture)
     print(json.dumps(found))
 
 

@@ -24,23 +24,25 @@ def test_the_command_stops_without_a_gpu(tmp_path):
 
 def test_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba_cuda", None)
-    with pytest.raises(
-        darkrun.BackendError, match=r'numba-cuda; run: pip install "darkrun\[cuda]"'
-    ):
+    with pytest.raises(darkrun.BackendError, match=r'numba-cuda; run: pip install ".\[cuda13]"'):
         Backend("cuda")
 
 
-def stand_in(failure=None, count=1, nvvm=True, driver=12, capability=(9, 0)):
+def stand_in(failure=None, count=1, nvvm=True, driver=13, toolkit=12, capability=(9, 0)):
     """The parts of numba.cuda that are asked. The failures are worded as it words them."""
     gpu = SimpleNamespace(name="GPU", compute_capability=capability)
+    known = [(7, 5), (9, 0), (12, 1)] + [(5, 0)] * (toolkit == 12)
     return SimpleNamespace(
         config=SimpleNamespace(ENABLE_CUDASIM=False),
         is_available=lambda: nvvm and not failure,
         cuda_error=lambda: failure,
         gpus=[gpu] * count,
         get_current_device=lambda: gpu,
-        cudadrv=SimpleNamespace(driver=SimpleNamespace(get_version=lambda: (driver, 0))),
-        runtime=SimpleNamespace(get_version=lambda: (12, 9)),
+        cudadrv=SimpleNamespace(
+            driver=SimpleNamespace(get_version=lambda: (driver, 0)),
+            nvrtc=SimpleNamespace(get_supported_ccs=lambda: known),
+        ),
+        runtime=SimpleNamespace(get_version=lambda: (toolkit, 9)),
     )
 
 
@@ -53,7 +55,11 @@ def stand_in(failure=None, count=1, nvvm=True, driver=12, capability=(9, 0)):
         ({"failure": "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH\nmore"}, r"not start \(\w+MISMATCH\)"),
         ({"nvvm": False}, "NVVM, is missing; run: pip install"),
         ({"driver": 11}, "is for CUDA 11, .* update the driver"),
-        ({"capability": (6, 1)}, "capability 6.1; use a GPU with 7.5"),
+        ({"driver": 12, "toolkit": 13}, r"update the driver, or run pip .*\[cuda12]"),
+        ({"capability": (3, 5)}, "capability 3.5; use the cpu backend"),
+        ({"capability": (6, 1), "toolkit": 13}, r"CUDA 13.9 cannot .* 6.1; run pip .*\[cuda12]"),
+        ({"capability": (11, 0)}, r"CUDA 12.9 cannot .* 11.0; run pip .*\[cuda13]"),
+        ({"capability": (14, 0), "toolkit": 13}, "14.0; update the package cuda-toolkit"),
     ],
 )
 def test_each_cause_has_its_own_line(state, message, monkeypatch):

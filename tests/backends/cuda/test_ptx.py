@@ -9,8 +9,8 @@ import pytest
 from darkrun.backends.cuda.tiling import BINARY, TILES, WIDE
 from tests.cuda import ROOT, python
 
-TARGETS = ("75", "90", "75 half")
-TILED = {tile: f"convolve {tile.filters}x{tile.depth}" for tile in TILES}
+TARGETS = ("61", "90", "75 half")
+TILED = {tile: f"convolve_{tile.filters}x{tile.depth}{'_binary' * tile.binary}" for tile in TILES}
 
 
 def every_kernel():

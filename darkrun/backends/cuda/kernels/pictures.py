@@ -5,7 +5,6 @@ from typing import Any
 from numba import cuda
 
 from darkrun.backends.cuda.kernels.common import (
-    ONE,
     ZERO,
     Array,
     Spec,
@@ -63,7 +62,8 @@ def sieve(specs: Array, arena: Array, entries: Array, threshold: Array, listed: 
 
     ``entries`` holds (start, stride of a cell, stride of an anchor) for each value of a box. The
     first is the objectness, and ``depth`` after it are class values that may lift a low one.
-    ``listed`` is a count, then rows of ``width`` values in no fixed order.
+    ``listed`` is a count, then rows of ``width`` values in no fixed order. The count is an int32:
+    CUDA 12 cannot compile an atomic sum of floats for compute capability 10 and later.
     """
     spec, limit = specs[0], threshold[0]
     for item in own_items(spec.count):
@@ -73,7 +73,7 @@ def sieve(specs: Array, arena: Array, entries: Array, threshold: Array, listed: 
         for entry in range(1, spec.depth + 1):
             hopeless &= objectness * _entry(spec, arena, entries, entry, cell, anchor) <= limit
         if not hopeless:
-            row = i32(1 + i32(cuda.atomic.add(listed, 0, ONE)) * spec.width)
+            row = i32(1 + cuda.atomic.add(listed.view(i32), 0, i32(1)) * spec.width)
             listed[u32(row)], listed[u32(row + 1)] = f32(spec.mode), f32(cell)
             listed[u32(row + 2)] = f32(anchor)
             for entry in range(len(entries)):

@@ -35,8 +35,8 @@ ALIGNMENT = None if SIMULATED else 16  # Lets one instruction load a run of four
 def convolution(tile: Tile) -> Callable[..., None]:
     """The kernel for one shape of tile.
 
-    A step of the sum is one cell of the window over ``tile.depth`` channels, so one test of the
-    border serves it all. Weights are packed as (group, step, channel, filter). A binary tile reads
+    A slab of the sum is one cell of the window over ``tile.depth`` channels, so one test of the
+    border serves it all. Weights are packed as (group, slab, channel, filter). A binary tile reads
     words of signs, and counts the bits that differ.
     """
     filters, depth, binary = tile
@@ -109,22 +109,22 @@ def convolution(tile: Tile) -> Callable[..., None]:
 
         window_rows, window_columns = spec.window_rows, spec.window_columns
         chunks = i32(pieces_of(channels, depth))
-        steps = i32(chunks * window_rows * window_columns)
-        share = pieces_of(steps, spec.splits)
+        slabs = i32(chunks * window_rows * window_columns)
+        share = pieces_of(slabs, spec.splits)
         first = i32(cuda.blockIdx.z * share)
-        count = i32(min(share, steps - first))
+        count = i32(min(share, slabs - first))
         rest, dx = divide(first, window_columns)
         chunk, dy = divide(rest, window_rows)
         k, own = divide(thread, filters)
-        weight = i32(((group * steps + first) * depth + k) * pitch + first_filter + own)
+        weight = i32(((group * slabs + first) * depth + k) * pitch + first_filter + own)
 
         team, lane = divide(thread, LANES)
         channel, kept = i32(group * pitch + first_filter), i32(min(filters, pitch - first_filter))
         useful = (team * own_filters < kept) & (strip * BLOCK + tile_column(lane, 0) < spec.count)
         for i in range(own_sums):
             sums[i] = 0
-        for step in range(i32(count + 1)):
-            if step < count:  # Start the loads, whose wait the product of the step before hides.
+        for slab in range(i32(count + 1)):
+            if slab < count:  # Start the loads, whose wait the product of the slab before hides.
                 y, x = i32(top + dy * dilation), i32(left + dx * dilation)
                 inside = (u32(y) < u32(height)) & (u32(x) < u32(width))
                 present = i32(channels - chunk * depth)
@@ -140,10 +140,10 @@ def convolution(tile: Tile) -> Callable[..., None]:
                     dx, dy = i32(0), i32(dy + 1)
                 if dy == window_rows:
                     dy, chunk = i32(0), i32(chunk + 1)
-            if useful & (step > 0):
-                multiply(sums, buffers, (~step & 1) * buffer_size)
-            if step < count:
-                start = (step & 1) * buffer_size + thread
+            if useful & (slab > 0):
+                multiply(sums, buffers, (~slab & 1) * buffer_size)
+            if slab < count:
+                start = (slab & 1) * buffer_size + thread
                 for c in range(depth):
                     buffers[u64(start + c * BLOCK)] = next_pixels[c]
                 for w in range(own_weights):
@@ -168,6 +168,7 @@ def convolution(tile: Tile) -> Callable[..., None]:
         if pixel < spec.count:
             store(spec, arena, words, results, image, channel, kept, cell)
 
+    convolve.__name__ += f"_{filters}x{depth}{'_binary' * binary}"  # Its name in the cache.
     return convolve
 
 

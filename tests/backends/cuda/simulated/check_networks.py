@@ -9,7 +9,7 @@ from numba import cuda
 from numpy.testing import assert_array_equal
 
 import darkrun
-from darkrun.backends.cuda import HALF_TOLERANCE, executable, pictures
+from darkrun.backends.cuda import HALF_TOLERANCE, executable, pictures, storage
 from darkrun.vision.detector import find_candidates
 from darkrun.vision.placement import place
 from tests.conformance import assert_close
@@ -58,12 +58,27 @@ def pooling(net):
     net.maxpool(size=2, stride=2)
 
 
-@pytest.mark.parametrize(
-    ("build", "half"), [(floats, False), (xnor, False), (reorg, False), (floats, True)]
-)
-def test_a_network_of_each_kind(build, half, rng):
-    x = rng.standard_normal((2, 3, 4, 6))
-    check(*pair(build, half=half), x, HALF_TOLERANCE if half else 1e-5)
+@pytest.mark.parametrize("build", [floats, xnor, reorg])
+def test_a_network_of_each_kind(build, rng):
+    check(*pair(build), rng.standard_normal((2, 3, 4, 6)))
+
+
+def test_half_precision_mixes_both_kinds_of_weights(device, monkeypatch, rng):
+    monkeypatch.setattr(storage, "_FEWEST_WEIGHTS", 100)
+    gpu, reference = pair(floats, half=True)
+    check(gpu, reference, rng.standard_normal((2, 3, 4, 6)), HALF_TOLERANCE)
+    first, _, last, *_ = (
+        node.op.filters for node in gpu.program.nodes if hasattr(node.op, "filters")
+    )
+    stored = [array.dtype for each in (first, last) for array in device._weights[each].values()]
+    assert stored == [np.float16, np.float32]
+
+
+def test_half_precision_rounds_nothing_before_an_xnor_layer(monkeypatch, rng):
+    monkeypatch.setattr(storage, "_FEWEST_WEIGHTS", 0)
+    gpu, reference = pair(xnor, half=True)
+    x = rng.standard_normal((1, 3, 4, 6))
+    assert_close(*(network.forward(x, layers=[1, 2])[0] for network in (gpu, reference)), 1e-5)
 
 
 def test_half_precision_warns_of_overflow():
