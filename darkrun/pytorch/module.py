@@ -94,13 +94,17 @@ class DarknetModule(nn.Module):
             raise ArgumentError(f"the input has the shape {list(x.shape)}", cure)
         size = int(x.shape[3]), int(x.shape[2])
         key = size, layers, x.device, x.dtype
-        if key not in self._plans:
+        if plan := self._plans.get(key):
+            return plan
+        with torch.inference_mode(False):  # Training may follow, with the same constants.
+            like = torch.empty(0, dtype=x.dtype, device=x.device)
+            plan = _planned(self.graph.resize(*size), layers, like)
+        # Constants made while PyTorch traces or exports the module belong to that recording.
+        if type(like) is Tensor and not torch.jit.is_tracing():
             if len(self._plans) >= _KEPT_PLANS:
                 self._plans.clear()
-            with torch.inference_mode(False):  # Training may follow, with the same constants.
-                like = torch.empty(0, dtype=x.dtype, device=x.device)
-                self._plans[key] = _planned(self.graph.resize(*size), layers, like)
-        return self._plans[key]
+            self._plans[key] = plan
+        return plan
 
     def model(self) -> Model:
         """A copy of the weights as they are now, with a graph whose file would hold them."""

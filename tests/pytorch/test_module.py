@@ -211,3 +211,11 @@ def test_the_demo_model_trains(tmp_path):
     script = [sys.executable, "-m", "scripts.models.shapes.train", *options]
     subprocess.run(script, cwd=Path(__file__).parents[2], check=True)
     assert darkrun.load("shapes-xnor", tmp_path / "a.weights").weights.seen == 32
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_pytorch_can_record_it_and_it_runs_afterwards(network, x):
+    module, batch = network.to_torch(), torch.tensor(x)
+    recorded = [torch.export.export(module, (batch,)).module(), torch.jit.trace(module, batch)]
+    for each in (*recorded, module):
+        assert_close(each(batch)[0].detach().numpy(), network.forward(x)[0], 1e-4)
