@@ -127,7 +127,7 @@ def command(
         if not edits.classes and same_classes(old, graph):
             new_names = companions.class_names(old, named, encoding)
         written = save_model(output, graph, None, new_names)
-        remarks = ["the model has no weights, so none are written"]
+        remark = "the model has no weights, so none are written"
     else:
         network = load(
             graph,
@@ -140,9 +140,9 @@ def command(
         )
         network = edits.apply(network, new_names or edits.classes)
         graph, written = network.graph, network.save(output)
-        remarks = _afresh(sorted(network.weights.invented))
+        remark = _afresh(sorted(network.weights.invented))
 
-    for line in (*differences(old, graph), *remarks, f"wrote {listed(written)}"):
+    for line in (*differences(old, graph), remark, f"wrote {listed(written)}"):
         click.echo(printable(line))
     for target in targets:
         if target not in written and os.path.exists(target):
@@ -158,8 +158,8 @@ def _new_names(path: str, encoding: str | None, classes: int) -> list[str]:
     return names
 
 
-def _afresh(layers: list[int]) -> list[str]:
+def _afresh(layers: list[int]) -> str:
     if not layers:
-        return []
+        return "the weights are carried over"
     which = f"layers {listed(layers)} start" if layers[1:] else f"layer {layers[0]} starts"
-    return [f"{which} afresh, with random weights; the rest are kept"]
+    return f"{which} afresh, with random weights; the rest are kept"

@@ -102,9 +102,10 @@ def parse_sections(text: str, path: PathLike | None = None) -> list[Section]:
     if preamble:
         cause = f"{quoted(preamble[0].key)} stands before the first section"
         raise CfgError(cause, "put [net] above it, or start it with #", path, preamble[0].line)
+    last = tuple("\n".join(notes).rstrip("\n").split("\n")) if any(notes) else ()
     return [
         replace(section, options=tuple(options), below=below)
-        for (section, options), below in zip(found, [*belows[1:], tuple(notes)], strict=True)
+        for (section, options), below in zip(found, [*belows[1:], last], strict=True)
     ]
 
 
@@ -143,10 +144,12 @@ def format_sections(sections: Iterable[Section]) -> str:
 
 def format_with_comments(sections: Iterable[Section]) -> str:
     """As ``format_sections``, with the comments, and with unchanged lines as they were written."""
-    return "\n".join("\n".join(_lines(section)).strip("\n") + "\n" for section in sections)
+    return "\n".join(line for section in sections for line in _lines(section)).strip("\n") + "\n"
 
 
 def _lines(section: Section) -> Iterator[str]:
+    if "" not in section.above[:1]:
+        yield ""
     yield from section.above
     yield f"[{section.name}]"
     effective = section.effective

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import darkrun
 from tests.cfgs import cfg
@@ -59,6 +59,16 @@ def test_units_follow_the_size_the_head_and_the_letterbox():
     assert anchors("yolov3-tiny", "set", "--letterbox")["anchors"] == (SIZES / (1, 2)).tolist()
     cells = anchors("yolov2-tiny", "set", "--count=6")["anchors"]
     assert np.array(cells) == pytest.approx(SIZES / 32, abs=1e-3)
+
+
+def test_a_letterbox_takes_a_photograph_upright():
+    write_boxes(SIZES)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    for picture in list(Path("set").glob("*.png")):
+        Image.new("RGB", (4, 8)).save(picture.with_suffix(".jpg"), exif=exif)
+        picture.unlink()
+    assert anchors("yolov3-tiny", "set", "--letterbox")["anchors"] == (SIZES / (1, 2)).tolist()
 
 
 def test_a_data_file_gives_its_training_set():

@@ -31,6 +31,7 @@ size=1 # a pixel
 [maxpool]
 stride=2
 
+
 [avgpool]
 # The end
 """
@@ -112,7 +113,7 @@ def test_comments_stay_with_what_was_not_changed(newline):
     old = darkrun.parse_cfg(COMMENTED.replace("\n", newline))
     assert old.to_cfg(comments=True) == COMMENTED
     assert old.edit(0, filters=8).to_cfg() == COMMENTED.replace("filters=4 # for now", "filters=8")
-    assert old.remove(1).to_cfg() == COMMENTED.replace("# Pooling\n[maxpool]\nstride=2\n\n", "")
+    assert old.remove(1).to_cfg() == COMMENTED.replace("\n# Pooling\n[maxpool]\nstride=2\n", "")
     assert old.edit("net", batch=None).to_cfg() == COMMENTED.replace("batch = 64\n", "")
 
 

@@ -1,6 +1,8 @@
+import os
 import struct
 import sys
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -108,7 +110,17 @@ def test_no_file_appears_unless_all_can(tmp_path):
     assert files_in(tmp_path) == []
 
 
+def run_small(graph):
+    for side in (32, 64, 128):
+        with suppress(darkrun.CfgError):
+            graph = graph.resize(side, side)
+            break
+    network = darkrun.load(graph, darkrun.random_weights(graph), backend="reference")
+    return network.forward(np.full((1, *graph.input_shape), 0.5))
+
+
 def test_every_detector_of_the_zoo_takes_three_classes(shared):
+    """The large ones are run too only with DARKRUN_TEST_WHOLE_ZOO=1, which takes a minute."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", darkrun.DarkrunWarning)
         zoo = [darkrun.read_cfg(path) for path in sorted(shared.glob("zoo/*/*.cfg"))]
@@ -119,6 +131,8 @@ def test_every_detector_of_the_zoo_takes_three_classes(shared):
             assert {head.classes for head in new.heads.values()} == {3}, old.path
             for index, (was, now) in enumerate(zip(old.layers, new.layers, strict=True)):
                 assert was == now or {index, index + 1} & old.heads.keys(), old.path
+            if new.params < 20e6 or os.environ.get("DARKRUN_TEST_WHOLE_ZOO"):
+                assert all(np.isfinite(output).all() for output in run_small(new)), old.path
 
 
 def test_a_trained_detector_keeps_its_scores(shared, rng):
