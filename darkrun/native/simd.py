@@ -205,6 +205,11 @@ def minimum(builder: Any, a: Any, b: Any) -> Any:
 
 
 @lanewise
+def magnitude(builder: Any, a: Any) -> Any:
+    return call_llvm(builder, f"llvm.fabs.v{LANES}f32", FLOATS, a)
+
+
+@lanewise
 def if_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
 

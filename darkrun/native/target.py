@@ -2,9 +2,10 @@
 
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
 from llvmlite import binding
 
 from darkrun.support.errors import BackendError, listed
@@ -14,13 +15,47 @@ VARIABLE = "DARKRUN_ISA"
 
 @dataclass(frozen=True)
 class Target:
+    """An instruction set, and the numbers that a convolution's kernels multiply on it."""
+
     name: str
     family: str
     lanes: int  # Floats in a vector.
     registers: int
-    rate: int  # Multiply-adds a cycle, for the cost models.
+    rate: int  # Multiply-adds of floats a cycle, for the cost models.
     cpu: str = "generic"  # A baseline, never the host's name, so that like CPUs share a cache.
     needs: tuple[str, ...] = ()
+    bits: int = 32  # Of each factor: 32 for floats, and 16 or 8 for integers.
+
+    def with_bits(self, bits: int) -> "Target":
+        instruction_set = self.name.removesuffix(f"-int{self.bits}")
+        return TARGETS[instruction_set if bits == 32 else f"{instruction_set}-int{bits}"]
+
+    @property
+    def arithmetic(self) -> str:
+        return "float32" if self.bits == 32 else f"int{self.bits}"
+
+    @property
+    def per_word(self) -> int:
+        """The factors in a 32-bit lane, whose products one step adds up."""
+        return 32 // self.bits
+
+    @property
+    def vnni(self) -> bool:
+        return "avx512vnni" in self.needs or "avxvnni" in self.needs
+
+    @property
+    def multiply_rate(self) -> float:
+        """Multiply-adds a cycle in this arithmetic."""
+        if self.vnni or (self.bits == 8 and "dotprod" in self.needs):
+            return self.rate * self.per_word
+        if self.family == "x86":
+            return self.rate * {32: 1, 16: 1.6, 8: 2 if "avx2" in self.needs else 1}[self.bits]
+        return self.rate * (1 if self.bits == 32 else 0.9)
+
+    @property
+    def short_weights(self) -> bool:
+        """Whether two products of bytes must fit 16 bits, which leaves a weight seven."""
+        return self.bits == 8 and "avx2" in self.needs and not self.vnni
 
     @property
     def word_popcount(self) -> bool:
@@ -44,7 +79,14 @@ class Target:
 
     def tile_rows(self, vectors: int) -> int:
         """The pixels down a register tile. Past eight, their addresses no longer fit registers."""
+        if self.family == "arm" and vectors == 4:  # Every row's input takes a register there.
+            return 5
+        if self.short_weights and self.registers == 16 and vectors == 2:  # A constant takes one.
+            return 5
         return min(8, self.registers * 3 // 4 // vectors, 6 if vectors > 2 else 8)
+
+    def words(self, channels: int) -> int:
+        return -(-channels // self.per_word)
 
     def padded(self, channels: int) -> int:
         return -(-channels // self.lanes) * self.lanes
@@ -57,30 +99,42 @@ _RATE_512, _RATE_256 = 16 if _HOST in _HALF_RATE else 32, 8 if _HOST == "znver1"
 
 _AVX2 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd")
-TARGETS = {  # Best first.
+_VNNI = (*_AVX512, "avx512vnni")
+INSTRUCTION_SETS = (  # Best first.
+    Target("avx512-popcnt", "x86", 16, 32, _RATE_512, "x86-64-v4", (*_VNNI, "avx512vpopcntdq")),
+    Target("avx512-vnni", "x86", 16, 32, _RATE_512, "x86-64-v4", _VNNI),
+    Target("avx512", "x86", 16, 32, _RATE_512, "x86-64-v4", _AVX512),
+    Target("avx2-vnni", "x86", 8, 16, _RATE_256, "x86-64-v3", (*_AVX2, "avxvnni")),
+    # The kernels of avx2-vnni in AVX-512's encoding, so that CPUs without the former can test them.
+    Target("avx512-vnni256", "x86", 8, 16, _RATE_256, "x86-64-v4", _VNNI),
+    Target("avx2", "x86", 8, 16, _RATE_256, "x86-64-v3", _AVX2),
+    Target("sse", "x86", 4, 16, 4, "x86-64"),
+    Target("neon-dot", "arm", 4, 32, 8, needs=("dotprod",)),
+    Target("neon", "arm", 4, 32, 8),
+    Target("generic", "other", 4, 16, 4),
+)
+TARGETS = {
     target.name: target
-    for target in (
-        Target(
-            "avx512-popcnt", "x86", 16, 32, _RATE_512, "x86-64-v4", (*_AVX512, "avx512vpopcntdq")
-        ),
-        Target("avx512", "x86", 16, 32, _RATE_512, "x86-64-v4", _AVX512),
-        Target("avx2", "x86", 8, 16, _RATE_256, "x86-64-v3", _AVX2),
-        Target("sse", "x86", 4, 16, 4, "x86-64"),
-        Target("neon", "arm", 4, 32, 8),
-        Target("generic", "other", 4, 16, 4),
-    )
+    for each in INSTRUCTION_SETS
+    for target in (each, *(replace(each, name=f"{each.name}-int{n}", bits=n) for n in (16, 8)))
 }
 
 
 @cache
 def runnable() -> list[Target]:
-    """The targets that this CPU can execute, best first."""
+    """The instruction sets that this CPU can execute, best first."""
     machine = platform.machine().lower()
     family = {"x86_64": "x86", "amd64": "x86", "aarch64": "arm", "arm64": "arm"}.get(
         machine, "other"
     )
-    features = binding.get_host_cpu_features() if family == "x86" else {}
-    return [t for t in TARGETS.values() if t.family == family and all(map(features.get, t.needs))]
+    features = binding.get_host_cpu_features() if family == "x86" else _arm_features()
+    return [t for t in INSTRUCTION_SETS if t.family == family and all(map(features.get, t.needs))]
+
+
+def _arm_features() -> dict[str, bool]:
+    """LLVM does not report this one, and NumPy asks each system in its own way."""
+    listing = np.show_config("dicts")["SIMD Extensions"]
+    return {"dotprod": "ASIMDDP" in (*listing.get("baseline", ()), *listing.get("found", ()))}
 
 
 def current() -> Target:

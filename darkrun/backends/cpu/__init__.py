@@ -14,4 +14,6 @@ from darkrun.program.program import Program, Tensor
 
 
 def build(program: Program, results: Sequence[Tensor], backend: Backend) -> Plan:
-    return Plan(program, results, current(), backend.threads or available_cores())
+    return Plan(
+        program, results, current(), backend.threads or available_cores(), backend.precision
+    )

@@ -1,10 +1,14 @@
-"""Choosing between direct convolution and Winograd's schemes, from shapes and the CPU alone."""
+"""Choosing each convolution's algorithm and arithmetic, from shapes and the kind of CPU alone."""
 
 import heapq
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from darkrun.backends.cpu import costs
-from darkrun.backends.cpu.kernels.schemes import SCHEMES, Scheme
+from darkrun.backends.cpu.kernels.calls import PANEL_HEADER
+from darkrun.backends.cpu.kernels.schemes import Scheme, schemes_for
+from darkrun.backends.cpu.memory import WORD
+from darkrun.backends.cpu.stages.integer import LONGEST_SUM, direct_cycles, quantizing_cycles
 from darkrun.backends.cpu.stages.lean import expansion_cycles
 from darkrun.backends.cpu.stages.tiles import Tiling
 from darkrun.backends.cpu.stages.winograd import tiling_cycles
@@ -13,46 +17,61 @@ from darkrun.native.target import Target
 from darkrun.program.primitives import BinaryConv, Conv
 from darkrun.program.program import Program, Tensor
 
-# Transformed weights are up to nine times larger. They may take this many bytes, or else add to the
-# plain ones this share of their size, or this many of the largest tensor: a large input gains the
-# most from them, and needs much memory anyway.
-FREE_BYTES, GROWTH, TENSORS = 256 << 20, 0.75, 4
+BITS = {"float32": 32, "int16": 16, "int8": 8}  # By precision, finest first.
+
+# Winograd makes weights up to nine times larger. They may always take this much:
+FREE_BYTES = 256 << 20
+# Past that, what they add to the plain weights may reach the larger of these:
+EXTRA_PER_WEIGHT_BYTE = 0.75
+EXTRA_PER_TENSOR_BYTE = (
+    4  # Of the largest tensor: a large input gains most, and needs memory anyway.
+)
 
 # Rounding grows with the channels summed. Here the largest tile's is 2e-5 of the largest value.
 DEEPEST_6X6 = 512
 
+# With fewer inputs or filters than this, integers gain little, and their rounding tells the most.
+FEWEST_INTEGER_CHANNELS = 16
+
 
 class Choice(NamedTuple):
-    scheme: Scheme
+    scheme: Scheme | None = None  # None is direct convolution.
     lean: bool = False  # Whether the weights are kept half transformed.
-
-    @property
-    def floats(self) -> int:
-        """What each 3×3 filter becomes."""
-        return 3 * self.scheme.span if self.lean else self.scheme.points
+    bits: int = 32
 
 
 class _Option(NamedTuple):
-    choice: Choice | None
     cycles: float
-    size: int
+    size: int  # Of its weights, in bytes.
+    choice: Choice
 
 
-def choose_schemes(program: Program, target: Target) -> dict[Tensor, Choice]:
-    """The convolutions that use Winograd. The choice is the same whichever results are wanted."""
+def choose_algorithms(program: Program, target: Target, precision: str) -> dict[Tensor, Choice]:
+    """For each convolution. The choice is the same whichever results are wanted."""
     # The largest tile rounds too coarsely for a value whose sign an XNOR layer will take.
     signs = any(isinstance(node.op, BinaryConv) for node in program.nodes)
-    schemes = [scheme for scheme in SCHEMES if not signs or scheme.side < 6]
-    options = {
-        tensor: _options(node.op, node.shape, schemes, target)
-        for tensor, node in enumerate(program.nodes)
-        if isinstance(node.op, Conv)
+    convolutions = {
+        t: (n.op, n.shape) for t, n in enumerate(program.nodes) if isinstance(n.op, Conv)
     }
-    plain = sum(direct.size for direct, *_ in options.values())
-    largest = max(4 * node.shape.size for node in program.nodes)
-    budget = max(FREE_BYTES, plain + max(GROWTH * plain, TENSORS * largest))
-    chosen = _within(budget, options)
-    return {tensor: option.choice for tensor, option in chosen.items() if option.choice}
+    floats = {t: [*_float_options(*each, target)] for t, each in convolutions.items()}
+    plain = sum(direct.size for direct, *_ in floats.values())
+    largest = max(WORD * node.shape.size for node in program.nodes)
+    extra = max(EXTRA_PER_WEIGHT_BYTE * plain, EXTRA_PER_TENSOR_BYTE * largest)
+    budget = max(FREE_BYTES, plain + extra)
+    for name, bits in BITS.items():
+        options = {
+            tensor: [
+                option
+                for option in (*floats[tensor], *_integer_options(*each, target, bits))
+                if not (signs and option.choice.scheme == Scheme(6))
+            ]
+            for tensor, each in convolutions.items()
+        }
+        chosen = _within(budget, options)
+        if name == precision:
+            break
+        budget = sum(option.size for option in chosen.values())  # A coarser one may take no more.
+    return {tensor: option.choice for tensor, option in chosen.items()}
 
 
 def suits_winograd(op: Conv) -> bool:
@@ -63,7 +82,7 @@ def suits_winograd(op: Conv) -> bool:
 def _within(budget: float, options: dict[Tensor, list[_Option]]) -> dict[Tensor, _Option]:
     """Start from the fastest of each, and give up the speed that costs the most bytes first."""
     chosen = {tensor: min(each, key=lambda o: o.cycles) for tensor, each in options.items()}
-    retreats: list[tuple[float, Tensor, _Option]] = []
+    retreats: list[tuple[float, Tensor, _Option]] = []  # A tensor is never in it twice.
 
     def offer_retreat(tensor: Tensor) -> None:
         now = chosen[tensor]
@@ -83,21 +102,45 @@ def _within(budget: float, options: dict[Tensor, list[_Option]]) -> dict[Tensor,
     return chosen
 
 
-def _options(op: Conv, shape: Shape, schemes: list[Scheme], target: Target) -> list[_Option]:
-    def option(choice: Choice | None, cycles: float, floats: int) -> _Option:
-        return _Option(choice, costs.overlapped(cycles, 4 * floats / costs.MEMORY), 4 * floats)
+def _option(choice: Choice, cycles: float, words: int) -> _Option:
+    return _Option(costs.overlapped(cycles, WORD * words / costs.MEMORY), WORD * words, choice)
 
-    window, depth = op.window, op.filters.raw.shape[1]
-    each_tap = depth * target.padded(shape.c)
-    direct = window.taps * each_tap
-    options = [option(None, shape.h * shape.w * direct / target.rate, direct)]
-    if suits_winograd(op):
-        for scheme in schemes:
-            accurate = scheme.side < 6 or depth <= DEEPEST_6X6
-            if accurate and window.stride == (scheme.stride, scheme.stride):
-                tiling = Tiling(scheme, *shape.plane)
-                cycles = tiling_cycles(tiling, depth, shape.c, target)
-                expanding = expansion_cycles(tiling, each_tap, target)
-                for choice, extra in (Choice(scheme), 0), (Choice(scheme, lean=True), expanding):
-                    options.append(option(choice, cycles + extra, choice.floats * each_tap))
-    return options
+
+def _tilings(op: Conv, shape: Shape, bits: int) -> Iterator[Tiling]:
+    for scheme in schemes_for(bits) if suits_winograd(op) else ():
+        accurate = scheme.side < 6 or op.filters.raw.shape[1] <= DEEPEST_6X6
+        if accurate and op.window.stride == (scheme.stride, scheme.stride):
+            yield Tiling(scheme, *shape.plane)
+
+
+def _float_options(op: Conv, shape: Shape, target: Target) -> Iterator[_Option]:
+    """The direct one comes first."""
+    depth, count = op.filters.raw.shape[1], target.padded(shape.c)
+    words = op.window.taps * depth * count
+    each_pixel = words / target.rate + costs.STORE * count / target.lanes
+    yield _option(Choice(), shape.h * shape.w * each_pixel, words)
+    for tiling in _tilings(op, shape, 32):
+        scheme, cycles = tiling.scheme, tiling_cycles(tiling, depth, shape.c, target)
+        yield _option(Choice(scheme), cycles, scheme.points * depth * count)
+        cycles += expansion_cycles(tiling, depth * count, target)
+        yield _option(Choice(scheme, lean=True), cycles, 3 * scheme.span * depth * count)
+
+
+def _integer_options(op: Conv, shape: Shape, floats: Target, bits: int) -> Iterator[_Option]:
+    depth, count, taps = op.filters.raw.shape[1], floats.padded(shape.c), op.window.taps
+    few = min(depth, shape.c) < FEWEST_INTEGER_CHANNELS
+    if bits == 32 or op.groups > 1 or few or op.filters.terms > LONGEST_SUM:
+        return
+    shorts = floats.with_bits(16)
+    target = max(floats.with_bits(bits), shorts, key=lambda each: each.multiply_rate)
+    words = taps * target.words(depth)
+    each_pixel = quantizing_cycles(taps, depth, target)
+    each_pixel += direct_cycles(words, target) * count / target.lanes
+    cycles = shape.h * shape.w * each_pixel
+    yield _option(Choice(bits=target.bits), cycles, (PANEL_HEADER + words) * count)
+    if target.short_weights:  # Too coarse for what Winograd does to rounding.
+        target = shorts
+    for tiling in _tilings(op, shape, target.bits):
+        words = tiling.scheme.points * (PANEL_HEADER + target.words(depth)) * count
+        cycles = tiling_cycles(tiling, depth, shape.c, target)
+        yield _option(Choice(tiling.scheme, bits=target.bits), cycles, words)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from darkrun.backends.cpu.algorithms import Choice, choose_schemes, suits_winograd
+from darkrun.backends.cpu.algorithms import Choice, choose_algorithms, suits_winograd
 from darkrun.backends.cpu.kernels.calls import STEM_TILE
 from darkrun.graph.shape import Shape, Window
 from darkrun.native.target import Target
@@ -17,7 +17,7 @@ class Convolution:
     op: Conv | BinaryConv
     tensors: list[Tensor]  # Its own, then those of the ops that it takes in.
     stem: bool  # Whether it reads the caller's planes as they are.
-    winograd: Choice | None
+    choice: Choice
     target: Target
     function: str = "rectify"
     slope: float = 1
@@ -26,9 +26,9 @@ class Convolution:
 
 
 def find_convolutions(
-    program: Program, results: Sequence[Tensor], target: Target
+    program: Program, results: Sequence[Tensor], target: Target, precision: str
 ) -> list[Convolution]:
-    order, schemes = program.needed_for(results), choose_schemes(program, target)
+    order, choices = program.needed_for(results), choose_algorithms(program, target, precision)
     readers: dict[Tensor, list[Tensor]] = defaultdict(list)
     for tensor in order:
         for source in program[tensor].inputs:
@@ -39,8 +39,8 @@ def find_convolutions(
     for tensor in order:
         node = program[tensor]
         if isinstance(node.op, Conv | BinaryConv):
-            stem = _is_stem(program, node)
-            conv = Convolution(node.op, [tensor], stem, schemes.get(tensor), target)
+            stem, choice = _is_stem(program, node), choices.get(tensor, Choice())
+            conv = Convolution(node.op, [tensor], stem, choice, target.with_bits(choice.bits))
             for take in (_take_activation, _take_addend, _take_pool):
                 reader = only_reader.get(conv.tensors[-1])
                 if reader is not None and reader not in taken and take(conv, program, reader):
@@ -90,7 +90,7 @@ def _take_activation(conv: Convolution, program: Program, reader: Tensor) -> boo
         return False
     if op.function == "rectify" and 0 <= op.a <= 1:
         conv.slope = op.a
-    elif conv.winograd and op.function in ("mish", "swish"):
+    elif conv.choice.scheme and op.function in ("mish", "swish"):
         conv.function = op.function
     else:
         return False
@@ -110,7 +110,7 @@ def _take_pool(conv: Convolution, program: Program, reader: Tensor) -> bool:
     if conv.stem:
         able = conv.op.window.stride == (1, 1) and shape.h % 2 == shape.w % 2 == 0
     else:
-        able = conv.winograd is not None and conv.winograd.scheme.side % 2 == 0
+        able = conv.choice.scheme is not None and conv.choice.scheme.side % 2 == 0
     conv.pooled = able and conv.addend is None and isinstance(op, Pool) and _halves(op, shape)
     return conv.pooled
 

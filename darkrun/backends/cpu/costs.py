@@ -13,8 +13,13 @@ CALL = 60  # To start a kernel.
 TASK = 300  # To claim a task.
 STEP = 3000  # For all threads to meet.
 STRAGGLE = 0.05  # The share of a task by which threads finish apart.
+STORE = 1.5  # For each vector of a convolution's output.
 EXPAND = 4  # For each vector of weights that is transformed at run time.
 TRANSFORM = 2.5  # For each vector of each of Winograd's points.
+QUANTIZE = 2.5  # For each vector of floats,
+QUANTIZE_ROW, QUANTIZE_POINT = 8, 4  # and for finding the scale of a window, or of a tile's point.
+DEQUANTIZE = 4.5  # For each vector of sums that become a layer's output,
+RESCALE = 1.5  # or Winograd's products.
 
 
 def overlapped(computing: float, fetching: float) -> float:

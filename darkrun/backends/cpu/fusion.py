@@ -85,17 +85,17 @@ def _loads(chain: Chain, bands: int, threads: int) -> tuple[_Load, _Load]:
         load = sliced if index >= chain.sliced_from else whole
         rows = min(heights[index + 1] / stage.output.shape.h, 1)
         load.cycles += stage.cycles * rows + costs.CALL
-        load.weights += 4 * stage.weight_floats
+        load.weights += 4 * stage.weight_words
         if stage is last:
             load.cycles += _traffic(stage.output, threads) * rows
         else:
-            load.cycles += 4 * stage.output.floats * rows / costs.NEAR / 4
-            load.strip = max(load.strip, 4 * stage.output.floats * rows)
+            load.cycles += stage.output.bytes * rows / costs.NEAR / 4
+            load.strip = max(load.strip, stage.output.bytes * rows)
     rows = heights[0] / first.source.shape.h
     reader = sliced if first.channelwise and not chain.sliced_from else whole
     reader.cycles += _traffic(first.source, threads) * rows
     if first.window and not first.channelwise:  # Each panel reads the source again.
-        whole.strip = max(whole.strip, 4 * first.source.floats * rows)
+        whole.strip = max(whole.strip, first.source.bytes * rows)
     return whole, sliced
 
 
@@ -126,5 +126,5 @@ def _cheapest_cut(chain: Chain, threads: int) -> tuple[float, Cut]:
 
 def _traffic(value: Value, threads: int) -> float:
     """The cycles to read or write a whole tensor outside the strips."""
-    size = 4 * value.floats
+    size = value.bytes
     return size / (costs.NEAR if size < costs.CACHE // 2 * threads else costs.FAR)

@@ -11,7 +11,8 @@ from darkrun.graph.shape import Shape
 from darkrun.native.abi import FloatPtr
 from darkrun.weights.values import Floats
 
-LINE = 16  # Floats in a cache line.
+WORD = 4  # The bytes of a float, or of the narrower integers in a lane. Strides count words.
+LINE = 16  # Words in a cache line.
 
 
 def allocate(*shape: int) -> Floats:
@@ -30,8 +31,8 @@ def lengthened(values: ArrayLike, length: int) -> Floats:
     return result
 
 
-def whole_lines(floats: int) -> int:
-    return -(-floats // LINE) * LINE
+def whole_lines(words: int) -> int:
+    return -(-words // LINE) * LINE
 
 
 def staggered(stride: int) -> int:
@@ -60,7 +61,8 @@ class Value:
     """A tensor, or some channels of its ``parent``."""
 
     shape: Shape
-    pixel: int  # Floats from one pixel to the next, if it has memory of its own.
+    pixel: int  # Words from one pixel to the next, if it has memory of its own.
+    type: str = "float32"  # Or "int16", "int8" or "sign": then its channels are words of those.
     parent: "Value | None" = None
     channel: int = 0  # Where in the parent it starts.
     shared: bool = False  # Whether another value lies in it, or it in another.
@@ -68,8 +70,8 @@ class Value:
     array: Floats | None = None  # Keeps a constant alive.
 
     @property
-    def floats(self) -> int:
-        return self.shape.h * self.shape.w * self.pixel
+    def bytes(self) -> int:
+        return WORD * self.shape.h * self.shape.w * self.pixel
 
     def move_into(self, parent: "Value", channel: int) -> "Value":
         self.parent, self.channel = parent, channel

@@ -34,22 +34,27 @@ class Plan:
     """Immutable but for its pool of working memory, of which each caller takes one set."""
 
     def __init__(
-        self, program: Program, results: Sequence[Tensor], target: Target, threads: int
+        self,
+        program: Program,
+        results: Sequence[Tensor],
+        target: Target,
+        threads: int,
+        precision: str,
     ) -> None:
         self.target, self.threads = target, threads
-        self.steps = form_steps(Selection(program, results, target, threads).stages, threads)
+        self.steps = form_steps(
+            Selection(program, results, target, threads, precision).stages, threads
+        )
         self.shapes = [program[tensor].shape for tensor in results]
         self.arena = _place_values(self.steps)
         self._scratch = max((step.scratch for step in self.steps), default=0)
         stages = list(dict.fromkeys(stage for step in self.steps for stage in step.stages))
-        self.weight_bytes = 4 * sum(stage.weight_floats for stage in stages)
+        self.weight_bytes = 4 * sum(stage.weight_words for stage in stages)
         self.working_bytes = 4 * (self.arena + threads * self._scratch)
         results_bytes = 4 * sum(shape.size for shape in self.shapes)
         MEMORY.check(self.weight_bytes + self.working_bytes + results_bytes, "the network needs")
 
         library.require(COMMON_UNITS, target)
-        for narrow in {stage.target for stage in stages} - {target}:
-            library.require(NARROW_UNITS, narrow)
         packer = Packer()
         for stage in stages:
             stage.prepare(packer)
@@ -79,7 +84,7 @@ def _place_values(steps: Sequence[Step]) -> int:
         for root in (value.root() for value in step.values):
             if root.address is None:
                 first = lifetimes[root].first if root in lifetimes else index
-                lifetimes[root] = Lifetime(whole_lines(root.floats), first, index)
+                lifetimes[root] = Lifetime(whole_lines(root.bytes // 4), first, index)
     # Placing is greedy, and often leaves smaller gaps when it starts from the last step.
     backwards = {value: Lifetime(n, -last, -first) for value, (n, first, last) in lifetimes.items()}
     offsets, size = min(place(lifetimes), place(backwards), key=lambda placed: placed[1])

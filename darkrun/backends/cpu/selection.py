@@ -8,8 +8,8 @@ from typing import Any
 from darkrun.backends.cpu.convolutions import Convolution, find_convolutions
 from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.memory import Value, lengthened, staggered
-from darkrun.backends.cpu.stages import binary, direct, moving, pointwise, pooling
-from darkrun.backends.cpu.stages.base import Stage
+from darkrun.backends.cpu.stages import binary, direct, integer, moving, pointwise, pooling
+from darkrun.backends.cpu.stages.base import SAME_PIXEL, Stage
 from darkrun.backends.cpu.stages.lean import LeanWinograd
 from darkrun.backends.cpu.stages.winograd import Winograd
 from darkrun.graph.shape import Shape, Window
@@ -26,12 +26,18 @@ class Selection:
     """``stages`` compute ``results`` into the caller's arrays."""
 
     def __init__(
-        self, program: Program, results: Sequence[Tensor], target: Target, threads: int
+        self,
+        program: Program,
+        results: Sequence[Tensor],
+        target: Target,
+        threads: int,
+        precision: str,
     ) -> None:
         self.program, self.target, self.threads = program, target, threads
         self.stages: list[Stage] = []
         self._values: dict[Tensor, Value] = {}
         self._signs: dict[Tensor, Value] = {}
+        self._rows: dict[tuple[Value, Window], Value] = {}
         self._constant_bytes = 0
         self._layers = range(0)
         given = [*program.inputs, *results]
@@ -40,10 +46,10 @@ class Selection:
         self._outputs: dict[Tensor, list[Value]] = defaultdict(list)
         for tensor, array in zip(results, arrays[len(self._inputs) :], strict=True):
             self._outputs[tensor].append(array)
-        self._select(results)
+        self._select(results, precision)
 
-    def _select(self, results: Sequence[Tensor]) -> None:
-        convolutions = find_convolutions(self.program, results, self.target)
+    def _select(self, results: Sequence[Tensor], precision: str) -> None:
+        convolutions = find_convolutions(self.program, results, self.target, precision)
         ending_at = {conv.tensors[-1]: conv for conv in convolutions}  # Its addend is ready there.
         fused = {tensor for conv in convolutions for tensor in conv.tensors}
         for tensor in self.program.needed_for(results):
@@ -85,19 +91,30 @@ class Selection:
         if conv.stem:
             return self._add(direct.Stem, self._inputs[source], shape, **own)
         x = self._value(source)
-        if conv.winograd:
-            scheme, lean = conv.winograd
+        scheme, lean, bits = conv.choice
+        if scheme:
             own |= {"scheme": scheme, "function": conv.function, "threads": self.threads}
-            return self._add(LeanWinograd if lean else Winograd, x, shape, **own)
+            kind = integer.IntegerWinograd if bits < 32 else LeanWinograd if lean else Winograd
+            return self._add(kind, x, shape, **own)
+        if bits < 32:
+            rows = self._rows_of(x, op.window, conv.target)
+            return self._add(integer.IntegerDirect, rows, shape, **own | {"window": SAME_PIXEL})
         if op.depthwise:
             return self._add(direct.Depthwise, x, shape, **own)
         return self._add(direct.Direct, x, shape, **own, groups=op.groups)
+
+    def _rows_of(self, x: Value, window: Window, target: Target) -> Value:
+        if (x, window) not in self._rows:
+            rows = integer.quantized(x.shape, window, target)
+            stage = integer.QuantizeWindows
+            self._rows[x, window] = self._add(stage, x, rows, window=window, target=target)
+        return self._rows[x, window]
 
     def _signs_of(self, tensor: Tensor) -> Value:
         if tensor not in self._signs:
             x = self._value(tensor)
             words = -(-x.shape.c // self.target.signs_per_word)
-            bits = Value(x.shape.with_channels(words), words)
+            bits = Value(x.shape.with_channels(words), words, "sign")
             self._signs[tensor] = self._add(binary.Signs, x, bits)
         return self._signs[tensor]
 
@@ -108,7 +125,7 @@ class Selection:
     @_emit.register
     def _constant(self, op: ops.Constant, shape: Shape) -> Value:
         value = self._fresh(shape)
-        self._constant_bytes += 4 * value.floats
+        self._constant_bytes += value.bytes
         MEMORY.check(self._constant_bytes, "the network's constants need")
         value.array = lengthened(op.values.transpose(1, 2, 0), value.pixel)
         value.address = FloatPtr.to(value.array)

@@ -18,6 +18,9 @@ class Matmul(NamedTuple):
 
     The sum runs over ``tap_rows`` × ``tap_columns`` runs of ``depth`` adjacent inputs, which makes
     it a direct convolution with no packing of the input.
+
+    On integers there is one tap, ``x`` holds ``Quantize``'s rows, ``weights`` is a panel from
+    ``QuantizePanel``, and ``depth`` counts words. Rows with zeros of their own need ``FROM_BIAS``.
     """
 
     x: FloatPtr
@@ -51,6 +54,55 @@ FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
 def matmul_variant(vectors: int, *, light: bool = False) -> int:
     """The light form starts from the bias, has one tap and fetches nothing: for short sums."""
     return 10 * light + vectors
+
+
+@defined_in("quantize")
+class Quantize(NamedTuple):
+    """All the floats under each pixel's window as one row of integers, each tap in whole words.
+
+    A row has ``ROW_HEADER`` words in front, and needs room for its last vector to be written whole.
+    """
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int  # QUANTIZED_TOGETHER at least.
+    lines: int
+    channels: int
+    levels: int  # The integers run from −levels to levels.
+    tap_rows: int
+    tap_row_stride: int
+    tap_columns: int
+    tap_column_stride: int
+
+
+ROW_HEADER, QUANTIZED_TOGETHER = 4, 4
+
+
+@defined_in("quantize")
+class QuantizePanel(NamedTuple):
+    """For each point, the weights ``Σ factors·x`` as integers, with a step for each filter.
+
+    ``PANEL_HEADER`` rows come first: where each sum starts, the steps, and minus the integers' sums.
+    """
+
+    x: FloatPtr  # [depth][tap][width]
+    depth: int  # In whole words.
+    taps: int
+    width: int
+    factors: FloatPtr  # [point][tap]
+    points: int
+    levels: int  # The largest integer.
+    per_total: float  # One over the most that a filter's integers may add up to, without signs.
+    room: FloatPtr  # For ``depth`` vectors.
+    out: FloatPtr  # [point][header, then each word][width]
+    out_point: int
+
+
+PANEL_HEADER = 3
 
 
 @defined_in("binary")
@@ -157,7 +209,7 @@ class Slide(NamedTuple):
     slope: float
 
 
-@defined_in("winograd")
+@defined_in("winograd_input")
 class TransformInput(NamedTuple):
     """``Bᵀ·d·B`` for a run of tiles, numbered row by row. The variant is the scheme's.
 
@@ -184,12 +236,16 @@ class TransformInput(NamedTuple):
     columns: int
     down: FloatPtr  # and each axis's matrix, as [input][LONGEST_SPAN].
     along: FloatPtr
+    staging: FloatPtr = FloatPtr(0)  # On integers: room for a tile's floats, as [point][channel],
+    staging_point: int = 0
+    channels: int = 0  # which are then quantised, each point as a row with a zero of 0.
+    levels: int = 0
 
 
 CUT, LONGEST_SPAN = 0, 9
 
 
-@defined_in("winograd")
+@defined_in("winograd_input")
 class ExpandFilters(NamedTuple):
     """One row of ``G·g·Gᵀ`` from that row of ``G·g``. The variant is the scheme's."""
 
@@ -200,7 +256,7 @@ class ExpandFilters(NamedTuple):
     out_point: int
 
 
-@defined_in("winograd")
+@defined_in("winograd_output")
 class TransformOutput(NamedTuple):
     """``function(Aᵀ·m·A + bias) + addend``, or with ``pooled`` the 2×2 maxima of that."""
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 _POINTS = {
     2: (0, 1),
     3: (0, 1, -1),
-    4: (0, 1, -1, 2),
+    4: (0.375, -0.375, 1.25, -1.25),
     5: (0, 0.625, -0.625, 1.5, -1.5),
     7: (0, 1, -1, 0.5, -0.5, 2, -2),
 }
@@ -77,6 +77,11 @@ class Scheme(NamedTuple):
 SCHEMES = (Scheme(2), Scheme(3), Scheme(4), Scheme(6), Scheme(2, 2), Scheme(4, 2))
 
 
+def schemes_for(bits: int) -> list[Scheme]:
+    """The largest tile magnifies rounding twenty times, which eight bits cannot bear."""
+    return [scheme for scheme in SCHEMES if bits > 8 or scheme.side < 6]
+
+
 @cache
 def _unstrided(side: int, taps: int) -> Matrices:
     points = np.array(_POINTS[side + taps - 2], np.float64)
@@ -96,7 +101,12 @@ def _strided(side: int) -> Matrices:
     inputs[: side + 1, ::2], inputs[side + 1 :, 1::2] = even.inputs, np.eye(side)
     filters[: side + 1, ::2], filters[side + 1 :, 1] = even.filters, 1
     outputs = np.hstack([even.outputs, np.eye(side)])
-    # Points go in the order in which a growing tile comes to need them. ±1 stay neighbours.
-    needed_from = [0, 0.2, *range(1, side), 0.1, *np.arange(1, side) + 0.1]
+    # Points go in the order in which a growing tile comes to need them. Pairs ±p stay neighbours.
+    needed_from = [
+        0.1,
+        0.2,
+        *np.arange(1, side) + np.resize([0.2, 0], side - 1),
+        *np.arange(side) + 0.05,
+    ]
     order = np.argsort(needed_from)
     return Matrices(inputs[order], filters[order], outputs[:, order])

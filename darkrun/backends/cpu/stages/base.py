@@ -74,7 +74,7 @@ class Stage:
         return 0
 
     @property
-    def weight_floats(self) -> int:
+    def weight_words(self) -> int:
         return 0
 
     @property

@@ -45,7 +45,7 @@ class Xnor(Filtering):
         return self.window.taps * self.source.shape.c
 
     @property
-    def weight_floats(self) -> int:
+    def weight_words(self) -> int:
         return self.target.padded(self.channels) * self._words
 
     @property

@@ -41,7 +41,7 @@ class Filtering(Stage):
         return -(-vectors // panels) * self.target.lanes
 
     @property
-    def weight_floats(self) -> int:
+    def weight_words(self) -> int:
         return self.target.padded(self.channels) * self.filters.terms
 
     @property
@@ -66,10 +66,10 @@ class Filtering(Stage):
 
     def empty(self) -> Packed:
         length = self.target.padded(self.channels)
-        return with_vectors(allocate(self.weight_floats), self.filters, length)
+        return with_vectors(allocate(self.weight_words), self.filters, length)
 
     def weights_at(self, panel: range, packed: Packed | None = None) -> FloatPtr:
-        each = self.weight_floats // self.target.padded(self.channels)
+        each = self.weight_words // self.target.padded(self.channels)
         return FloatPtr.to((packed or self.packed).weights) + panel.start * each
 
     def bias_at(self, panel: range) -> FloatPtr:
@@ -109,13 +109,13 @@ class Direct(Filtering):
         return reaches | {self.channels: _Reach(range(0), offset)}
 
     @property
-    def weight_floats(self) -> int:
+    def weight_words(self) -> int:
         return self._reaches[self.channels].offset
 
     @property
     def cycles(self) -> float:
         _, height, width = self.output.shape
-        sums = height * width * self.weight_floats / self.target.rate
+        sums = height * width * self.weight_words / self.target.rate
         return sums + self.effort * self.output_vectors
 
     def pack(self, packer: Packer) -> Packed:
@@ -136,7 +136,7 @@ class Direct(Filtering):
     def calls(self, box: Box) -> Iterator[Call]:
         weights = FloatPtr.to(self.packed.weights)
         rows, row_stride, columns, column_stride = self.taps(box.x)
-        light = self.window.taps == 1 and 4 * self.weight_floats <= LIGHT_BYTES
+        light = self.window.taps == 1 and 4 * self.weight_words <= LIGHT_BYTES
         addend = self.other.view if self.other else View(NULL, 0, 0)
         for panel in self.panels(box.channels):
             (inputs, offset), vectors = self._reaches[panel.start], self.vectors(panel)
@@ -175,7 +175,7 @@ class Depthwise(Filtering):
         return self.target.lanes
 
     @property
-    def weight_floats(self) -> int:
+    def weight_words(self) -> int:
         return self.target.padded(self.channels) * (1 + self.window.taps)
 
     def pack(self, packer: Packer) -> Packed:

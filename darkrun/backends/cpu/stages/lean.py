@@ -35,12 +35,12 @@ class LeanWinograd(Winograd):
         return f"lean {super().label}"
 
     @property
-    def weight_floats(self) -> int:
-        return self.point_floats // self.scheme.span * 3
+    def weight_words(self) -> int:
+        return self.point_words // self.scheme.span * 3
 
     @property
     def cycles(self) -> float:
-        filters = self.point_floats // self.scheme.points
+        filters = self.point_words // self.scheme.points
         return super().cycles + expansion_cycles(self.tiling, filters, self.target)
 
     @cached_property
@@ -58,13 +58,13 @@ class LeanWinograd(Winograd):
         """The expanded weights lie after the products."""
         return super().product_floats(tiles) + self.scheme.span * self._expanded_point
 
-    def transform_filters(
-        self, taps: FloatPtr, out: FloatPtr, width: int
-    ) -> Iterator[calls.Matmul]:
+    def transform_filters(self, taps: FloatPtr, out: FloatPtr, width: int) -> Iterator[Call]:
         matrix, depth = FloatPtr.to(_HALF_TRANSFORMS[self.scheme]), self.source.shape.c
         for row in range(self.scheme.span):
             rows = matrix + 27 * row, 9, 0, out + 3 * row * depth * width, width, 3 * width
-            yield calls.Matmul(*rows, 3, depth, taps, 9, 9 * width)
+            yield Call(
+                calls.Matmul(*rows, 3, depth, taps, 9, 9 * width), width // self.target.lanes
+            )
 
     def multiply(self, tiles: range, panel: range, x: View, out: View) -> Iterator[Call]:
         span, vectors, stride = self.scheme.span, self.vectors(panel), self._expanded_point

@@ -106,7 +106,7 @@ class GatherValues(Stage):
         return self.channels
 
     @property
-    def weight_floats(self) -> int:
+    def weight_words(self) -> int:
         return self.output.shape.size
 
     def prepare(self, packer: Packer) -> None:

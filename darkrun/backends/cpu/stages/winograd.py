@@ -28,7 +28,7 @@ from darkrun.native.tape import Task
 from darkrun.native.target import Target
 
 # Tapes point into these. A lazy cache could free one, if two threads were the first to ask for it.
-_FILTER_TRANSFORMS = {  # From a filter's nine taps to its points.
+FILTER_TRANSFORMS = {  # From a filter's nine taps to its points.
     scheme: np.kron(scheme.matrices().filters, scheme.matrices().filters).astype(np.float32)
     for scheme in SCHEMES
 }
@@ -69,8 +69,23 @@ class Winograd(Filtering):
         return len(self.tiling.all)
 
     @property
+    def depth(self) -> int:
+        """The words of each point's sum."""
+        return self.target.words(self.source.shape.c)
+
+    @property
+    def panel_rows(self) -> int:
+        """Of one point's weights."""
+        return self.depth
+
+    @property
     def tile_stride(self) -> int:
         return staggered(self.target.padded(self.source.shape.c))
+
+    @property
+    def staging_point(self) -> int:
+        """The floats for each point of a tile that waits to be quantised."""
+        return 0
 
     @property
     def channel_step(self) -> int:
@@ -85,13 +100,13 @@ class Winograd(Filtering):
         return self.scheme.side // self.zoom
 
     @property
-    def point_floats(self) -> int:
+    def point_words(self) -> int:
         """Of the weights, wholly transformed."""
-        return self.target.padded(self.channels) * self.source.shape.c * self.scheme.points
+        return self.target.padded(self.channels) * self.panel_rows * self.scheme.points
 
     @property
-    def weight_floats(self) -> int:
-        return self.point_floats
+    def weight_words(self) -> int:
+        return self.point_words
 
     @property
     def multiplies(self) -> int:
@@ -108,20 +123,21 @@ class Winograd(Filtering):
         Weights that fit in the cache leave the tiles what room remains. Others are read again for
         each run, which must then be long enough to pay for that.
         """
-        spare, tall = costs.CACHE - 4 * self.weight_floats, self.target.tile_rows(self.target.panel)
+        spare, tall = costs.CACHE - 4 * self.weight_words, self.target.tile_rows(self.target.panel)
         each = 4 * self.scheme.points * (self.tile_stride + self.channel_step)
         if spare >= 2 * tall * each:
             return 2 * tall
         return max(4, min(8, costs.CACHE // each // tall)) * tall
 
     def room(self, rows: int) -> int:
-        return self.transform_floats(self.run_length) + self.product_floats(self.run_length)
+        return self.transform_words(self.run_length) + self.product_floats(self.run_length)
 
-    def transform_floats(self, tiles: int) -> int:
+    def transform_words(self, tiles: int) -> int:
         return self.scheme.points * _point_stride(tiles, self.tile_stride)
 
     def product_floats(self, tiles: int) -> int:
-        return self.scheme.points * _point_stride(tiles, self.channel_step)
+        """Tiles are staged in the same place, before there are products."""
+        return self.scheme.points * max(_point_stride(tiles, self.channel_step), self.staging_point)
 
     def transforms_at(self, start: FloatPtr, tiles: int) -> View:
         return View(start, self.tile_stride, _point_stride(tiles, self.tile_stride))
@@ -132,36 +148,36 @@ class Winograd(Filtering):
     def chainable(self, threads: int) -> bool:
         """Only on large maps, where bands of whole tiles are fine enough to share out evenly."""
         many_bands = self.tiles // self.tiling.across >= 6 * threads
-        return many_bands and 4 * self.weight_floats <= 2 * costs.CACHE
+        return many_bands and 4 * self.weight_words <= 2 * costs.CACHE
 
     def alone(self, threads: int) -> list[Step]:
         """Either each task reads all weights, or each reads all transformed tiles: the lesser."""
-        runs, floats = -(-self.tiles // self.run_length), self.transform_floats(self.tiles)
+        runs, floats = -(-self.tiles // self.run_length), self.transform_words(self.tiles)
         one_panel = self.channels <= self.channel_step
-        if one_panel or (floats > self.point_floats and runs >= threads):
+        if one_panel or (floats > self.point_words and runs >= threads):
             return [_Runs(self, min(-(-runs // threads) * threads, self.tiles))]
-        transforms = Value(Shape(floats, 1, 1), floats)
+        transforms = Value(Shape(floats, 1, 1), floats, self.target.arithmetic)
         return [_AllTransforms(self, transforms, threads), _Panels(self, transforms, threads)]
 
     def pack(self, packer: Packer) -> Packed:
-        packed, depth = self.empty(), self.source.shape.c
+        packed, depth = self.empty(), self.depth * self.target.per_word
         taps = FloatPtr.slot(SCRATCH)
         for panel in self.panels(range(self.channels)):
             width = self.target.padded(len(panel))
-            transforms = self.transform_filters(taps, self.weights_at(panel, packed), width)
+            filled = (width, depth) == (len(panel), self.source.shape.c)
             task = [
-                *zeros(taps, 9 * width * depth if width != len(panel) else 0),
+                *zeros(taps, 0 if filled else 9 * width * depth),
                 fold_into(taps, (9 * width, width), self.filters, packed, panel),
-                *(Call(transform, self.vectors(panel)) for transform in transforms),
+                *self.transform_filters(taps, self.weights_at(panel, packed), width),
             ]
-            packer.later(task, scratch=9 * width * depth)
+            packer.later(task, scratch=(9 * width + self.target.lanes) * depth)
         return packed
 
-    def transform_filters(self, taps: FloatPtr, out: FloatPtr, width: int) -> Iterator[Matmul]:
+    def transform_filters(self, taps: FloatPtr, out: FloatPtr, width: int) -> Iterator[Call]:
         """From a panel as [depth][tap][panel], to [point][depth][panel]."""
-        matrix, depth = FloatPtr.to(_FILTER_TRANSFORMS[self.scheme]), self.source.shape.c
+        matrix, depth = FloatPtr.to(FILTER_TRANSFORMS[self.scheme]), self.depth
         points = matrix, 9, 0, out, depth * width, width, self.scheme.points
-        yield Matmul(*points, depth, taps, 9, 9 * width)
+        yield Call(Matmul(*points, depth, taps, 9, 9 * width), width // self.target.lanes)
 
     def calls(self, box: Box) -> Iterator[Call]:
         first, stop = box.rows.start // self.row_step, -(-box.rows.stop // self.row_step)
@@ -172,12 +188,14 @@ class Winograd(Filtering):
 
     def convolve(self, tiles: range, box: Box) -> Iterator[Call]:
         transforms = self.transforms_at(box.room, len(tiles))
-        yield from self.transform(tiles, tiles, box.x, transforms)
-        products = self.products_at(box.room + self.transform_floats(len(tiles)), len(tiles))
+        products = self.products_at(box.room + self.transform_words(len(tiles)), len(tiles))
+        yield from self.transform(tiles, tiles, box.x, transforms, products.origin)
         for panel in self.panels(box.channels):
             yield from self.finish(tiles, panel, transforms, products, box.out)
 
-    def transform(self, tiles: range, run: range, x: View, out: View) -> Iterator[Call]:
+    def transform(
+        self, tiles: range, run: range, x: View, out: View, room: FloatPtr
+    ) -> Iterator[Call]:
         """Some tiles of a run, into their places in it."""
         scheme, (channels, height, width) = self.scheme, self.source.shape
         for part in self.tiling.parts(tiles, run):
@@ -201,17 +219,18 @@ class Winograd(Filtering):
                 scheme.reach(part.width),
                 *(FloatPtr.to(_CUT_TRANSFORMS[scheme, outputs]) for outputs in size),
             )
-            yield Call(arguments, scheme.variant if min(size) == scheme.side else CUT)
+            yield Call(arguments, scheme.variant if min(size) == scheme.side else CUT, self.target)
 
     def multiply(self, tiles: range, panel: range, x: View, out: View) -> Iterator[Call]:
         """Each point's weights by the tiles that need it."""
-        vectors, depth = self.vectors(panel), self.source.shape.c
-        each = depth * vectors * self.target.lanes
+        vectors, depth = self.vectors(panel), self.depth
+        each = self.panel_rows * vectors * self.target.lanes
         for points, some in self.tiling.groups(tiles):
             inputs, sums = (view.from_corner(points.start, some.start) for view in (x, out))
             weights = self.weights_at(panel) + points.start * each
             arguments = Matmul(*inputs, *sums, len(some), len(points), weights, depth, each)
-            yield Call(arguments._replace(ahead=weights + each, ahead_line=each), vectors)
+            arguments = arguments._replace(ahead=weights + each, ahead_line=each)
+            yield Call(arguments, vectors, self.target)
 
     def finish(
         self, tiles: range, panel: range, transforms: View, products: View, out: View
@@ -245,9 +264,12 @@ class Winograd(Filtering):
 
 def tiling_cycles(tiling: Tiling, depth: int, count: int, target: Target) -> float:
     """The cost of a whole output, from ``depth`` channels to ``count``."""
-    vectors = (target.padded(depth) + target.padded(count)) / target.lanes
-    transforms = len(tiling.all) * tiling.scheme.points * vectors * costs.TRANSFORM
-    return tiling.products * depth * target.padded(count) / target.rate + transforms
+    inputs, outputs = (target.padded(channels) / target.lanes for channels in (depth, count))
+    each_point = (inputs + outputs) * costs.TRANSFORM
+    if target.bits < 32:
+        each_point += costs.QUANTIZE_POINT + inputs * costs.QUANTIZE + outputs * costs.RESCALE
+    products = tiling.products * target.words(depth) * target.per_word * target.padded(count)
+    return products / target.multiply_rate + len(tiling.all) * tiling.scheme.points * each_point
 
 
 @dataclass
@@ -294,7 +316,7 @@ class _AllTransforms:
 
     @property
     def scratch(self) -> int:
-        return 0
+        return self.stage.scheme.points * self.stage.staging_point
 
     @cached_property
     def _runs(self) -> list[range]:
@@ -302,7 +324,7 @@ class _AllTransforms:
         fewest = -(-4 * stage.product_floats(stage.tiles) // (2 * costs.CACHE))
 
         def cost(runs: int) -> float:
-            each = stage.cycles / runs + 4 * stage.point_floats / costs.FAR
+            each = stage.cycles / runs + 4 * stage.point_words / costs.FAR
             return costs.makespan(runs * panels, each / panels, self.threads)
 
         fewest = min(fewest, stage.tiles)
@@ -318,7 +340,8 @@ class _AllTransforms:
         for run in runs:
             out, count = self._from(run.start), min(len(run), -(-2 * self.threads // len(runs)))
             for piece in costs.pieces(len(run), 1, count):
-                yield stage.transform(run[piece.start : piece.stop], run, stage.source.view, out)
+                some = run[piece.start : piece.stop]
+                yield stage.transform(some, run, stage.source.view, out, FloatPtr.slot(SCRATCH))
 
 
 class _Panels(_AllTransforms):

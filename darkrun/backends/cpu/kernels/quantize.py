@@ -1,0 +1,55 @@
+"""The kernels that quantise a convolution's inputs and its weights."""
+
+from darkrun.backends.cpu.kernels.calls import (
+    PANEL_HEADER,
+    QUANTIZED_TOGETHER,
+    Quantize,
+    QuantizePanel,
+)
+from darkrun.backends.cpu.kernels.functions import ROUNDER
+from darkrun.backends.cpu.kernels.integers import INPUT_OFFSET, PER_WORD, as_integer, push_factor
+from darkrun.backends.cpu.kernels.quantizing import SMALLEST_STEP, quantize_rows
+from darkrun.native.entry import kernel
+from darkrun.native.simd import LANES, fma, full, load, magnitude, maximum, store
+
+CACHED_FLOATS = 3072  # As many as are still in the nearest cache when they are read again.
+
+
+@kernel
+def quantize(q: Quantize) -> None:
+    floats = q.tap_rows * q.tap_columns * q.channels
+    batch = max(1, min(16, CACHED_FLOATS // (QUANTIZED_TOGETHER * floats))) * QUANTIZED_TOGETHER
+    taps = q.tap_rows, q.tap_row_stride, q.tap_columns, q.tap_column_stride
+    for line in range(q.lines):
+        for start in range(0, q.pixels, batch):
+            first = min(start, q.pixels - QUANTIZED_TOGETHER)
+            x = q.x + (line * q.x_line + first * q.x_pixel)
+            out = q.out + (line * q.out_line + first * q.out_pixel)
+            size = min(batch, q.pixels - first), 1, q.channels, q.levels
+            quantize_rows(Quantize(x, q.x_pixel, 0, out, q.out_pixel, 0, *size, *taps), False)
+
+
+@kernel
+def quantize_panel(p: QuantizePanel) -> None:
+    for point in range(p.points):
+        factors = p.factors + point * p.taps
+        for lane in range(0, p.width, LANES):
+            largest, total = full(0, 1, 1), full(0, 1, 1)
+            for k in range(p.depth):
+                taps, weight = p.x + (k * p.taps * p.width + lane), full(0, 1, 1)
+                for tap in range(p.taps):
+                    weight = fma(load(taps + tap * p.width), factors[tap], weight)
+                store(p.room + k * LANES, weight)
+                size = magnitude(weight)
+                largest, total = maximum(largest, size), fma(size, p.per_total, total)
+            # A NaN stays in the total, and the last operand is the one that carries it on.
+            step = maximum(SMALLEST_STEP, maximum(largest / p.levels, total))
+            inverse, total, factor = 1 / step, full(0, 1, 1), full(0, 1, 1)
+            out = p.out + (point * p.out_point + lane)
+            for k in range(p.depth):
+                rounded = fma(load(p.room + k * LANES), inverse, ROUNDER)
+                total, factor = total - (rounded - ROUNDER), push_factor(factor, rounded)
+                store(out + (PANEL_HEADER + k // PER_WORD) * p.width, factor)
+            store(out, as_integer(total * INPUT_OFFSET))
+            store(out + p.width, step)
+            store(out + 2 * p.width, total)
