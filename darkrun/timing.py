@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from darkrun.backends.cpu.plan import Plan
-from darkrun.backends.cpu.profile import peak_multiplies, profile
+from darkrun.backends.cpu.profile import profile
 from darkrun.engine import Engine
 from darkrun.native.cores import available_cores
 from darkrun.support.errors import ArgumentError
@@ -33,6 +33,7 @@ def measure(network: Engine, *, seconds: float = 3, layers: bool = False) -> dic
     report = {
         "input": list(network.graph.input_shape),
         "backend": backend.name,
+        "precision": backend.precision,
         "threads": backend.threads or available_cores(),
         "runs": len(ends) - 1,
         "best_ms": best,
@@ -50,16 +51,18 @@ def _by_layer(network: Engine, seconds: float) -> dict[str, Any]:
     assert isinstance(plan, Plan)
     rng = np.random.default_rng(0)
     inputs = [rng.random((1, *program[tensor].shape), np.float32) for tensor in program.inputs]
-    rows, peak = profile(plan, inputs, seconds), peak_multiplies(plan.target, plan.threads)
+    rows, limits = profile(plan, inputs, seconds)
     return {
-        "peak_gflops": 2e-9 * peak,
+        "peak_gflops": 2e-9 * limits["float32"],
+        "peak_gops": {arithmetic: 2e-9 * limit for arithmetic, limit in limits.items()},
         "layers": [
             {
                 "indexes": row.layers,
                 "algorithm": row.algorithm,
+                "arithmetic": "+".join(row.arithmetic) or "float32",
                 "tasks": row.tasks,
                 "ms": 1e3 * row.seconds,
-                "share_of_peak": row.multiplies / peak / row.seconds if row.seconds else 0,
+                "share_of_peak": row.share,
             }
             for row in rows
         ],

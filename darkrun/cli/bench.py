@@ -62,13 +62,15 @@ def command(
 def _table(report: dict[str, Any]) -> list[str]:
     if "layers" not in report:
         return []
-    lines = [f"{'layers':>9} {'ms':>8} {'of limit':>9} {'tasks':>6}  algorithm"]
+    lines = [f"{'layers':>9} {'ms':>8} {'of limit':>9} {'tasks':>6}  {'arithmetic':<13} algorithm"]
     for row in report["layers"]:
         first, last = row["indexes"][0], row["indexes"][-1]
         which = f"{first}-{last}" if first != last else first
         share = f"{row['share_of_peak']:.0%}" if row["share_of_peak"] else ""
-        lines.append(f"{which:>9} {row['ms']:8.3f} {share:>9} {row['tasks']:6}  {row['algorithm']}")
-    return [*lines, "", f"limit    {report['peak_gflops']:.0f} GFLOP/s of multiply-adds"]
+        figures = f"{which:>9} {row['ms']:8.3f} {share:>9} {row['tasks']:6}"
+        lines.append(f"{figures}  {row['arithmetic']:<13} {row['algorithm']}")
+    limits = ", ".join(f"{rate:.0f} in {name}" for name, rate in report["peak_gops"].items())
+    return [*lines, "", f"limit    billions of operations a second: {limits}"]
 
 
 def _totals(report: dict[str, Any]) -> list[str]:
@@ -76,7 +78,7 @@ def _totals(report: dict[str, Any]) -> list[str]:
     threads = f" with {counted(report['threads'], 'thread')}" * (report["backend"] == "cpu")
     weights = ", on random weights" * (report["weights"] == "random")
     return [
-        f"input    {width}x{height}x{channels} on {report['backend']}{threads}{weights}",
+        f"input    {width}x{height}x{channels} in {report['precision']} on {report['backend']}{threads}{weights}",
         "latency  {best_ms:.2f} ms at best, {median_ms:.2f} median, {p95_ms:.2f} at the 95th "
         "percentile, over {runs} runs".format(**report),
         f"rate     {report['fps']:.1f} frames a second",

@@ -1,55 +1,74 @@
 """Each convolution with the ops after it that fit into its kernel's store."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from darkrun.backends.cpu.algorithms import Choice, choose_algorithms, suits_winograd
 from darkrun.backends.cpu.kernels.calls import STEM_TILE
-from darkrun.graph.shape import Shape, Window
+from darkrun.graph.shape import Shape
 from darkrun.native.target import Target
-from darkrun.program.primitives import Activate, BinaryConv, Combine, Conv, Input, Pool
+from darkrun.program.patterns import Fused, Matcher
+from darkrun.program.primitives import Activate, BinaryConv, Conv, Input
 from darkrun.program.program import Node, Program, Tensor
 
 
-@dataclass
-class Convolution:
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Fused):
     op: Conv | BinaryConv
-    tensors: list[Tensor]  # Its own, then those of the ops that it takes in.
+    shape: Shape  # Before any pooling.
     stem: bool  # Whether it reads the caller's planes as they are.
     choice: Choice
     target: Target
-    function: str = "rectify"
-    slope: float = 1
-    addend: Tensor | None = None
-    pooled: bool = False
+
+    @property
+    def function(self) -> str:
+        return self.activation.function if self.activation else "rectify"
+
+    @property
+    def slope(self) -> float:
+        return self.activation.a if self.activation and self.function == "rectify" else 1
 
 
 def find_convolutions(
     program: Program, results: Sequence[Tensor], target: Target, precision: str
 ) -> list[Convolution]:
-    order, choices = program.needed_for(results), choose_algorithms(program, target, precision)
-    readers: dict[Tensor, list[Tensor]] = defaultdict(list)
-    for tensor in order:
-        for source in program[tensor].inputs:
-            readers[source].append(tensor)
-    wanted = set(results)
-    only_reader = {t: each[0] for t, each in readers.items() if len(each) == 1 and t not in wanted}
-    found, taken = [], set()
-    for tensor in order:
-        node = program[tensor]
+    matcher, choices = Matcher(program, results), choose_algorithms(program, target, precision)
+    found = []
+    for tensor in matcher.order:
+        node, choice = program[tensor], choices.get(tensor, Choice())
         if isinstance(node.op, Conv | BinaryConv):
-            stem, choice = _is_stem(program, node), choices.get(tensor, Choice())
-            conv = Convolution(node.op, [tensor], stem, choice, target.with_bits(choice.bits))
-            for take in (_take_activation, _take_addend, _take_pool):
-                reader = only_reader.get(conv.tensors[-1])
-                if reader is not None and reader not in taken and take(conv, program, reader):
-                    conv.tensors.append(reader)
-            taken.update(conv.tensors)
-            found.append(conv)
+            bare = Convolution(
+                tensors=(tensor,),
+                op=node.op,
+                shape=node.shape,
+                stem=_is_stem(program, node),
+                choice=choice,
+                target=target.with_bits(choice.bits),
+            )
+            found.append(matcher.with_tail(bare, _fits_the_store))
     if target.halved:
-        _narrow(found, program, readers, wanted, target.halved)
+        narrow = _narrow(found, program, matcher.readers, set(results), target.halved)
+        found = [replace(c, target=target.halved) if c.result in narrow else c for c in found]
     return found
+
+
+def _fits_the_store(conv: Convolution) -> bool:
+    op, scheme = conv.op, conv.choice.scheme
+    if conv.affine is not None or conv.last_activation:
+        return False
+    if conv.activation and not _stores_through(conv.activation, scheme is not None):
+        return False
+    if conv.addend is not None:
+        return isinstance(op, Conv) and not (conv.stem or op.depthwise)
+    if conv.pooled and conv.stem:
+        return op.window.stride == (1, 1) and conv.shape.h % 2 == conv.shape.w % 2 == 0
+    return not conv.pooled or (scheme is not None and scheme.side % 2 == 0)
+
+
+def _stores_through(op: Activate, winograd: bool) -> bool:
+    if op.function == "rectify":
+        return 0 <= op.a <= 1 and not op.spare
+    return winograd and op.function in ("mish", "swish") and not op.spare
 
 
 def _narrow(
@@ -58,18 +77,20 @@ def _narrow(
     readers: dict[Tensor, list[Tensor]],
     wanted: set[Tensor],
     half: Target,
-) -> None:
-    """Give shorter vectors to layers that would leave half of each empty, as in mobile networks.
+) -> set[Tensor]:
+    """The results of layers that would leave half of each vector empty, and so get shorter ones.
 
     Their pixels are then shorter too, which only their like and the matrix kernel can read.
     """
     direct = [c for c in convolutions if isinstance(c.op, Conv) and not suits_winograd(c.op)]
     able = {c.tensors[0] for c in direct if isinstance(c.op, Conv) and not c.op.depthwise}
-    for conv in sorted(direct, key=lambda conv: -conv.tensors[-1]):
-        last = conv.tensors[-1]
+    narrow = set()
+    for conv in sorted(direct, key=lambda conv: -conv.result):
+        last = conv.result
         if program[last].shape.c <= half.lanes and last not in wanted and able >= {*readers[last]}:
-            conv.target = half
+            narrow.add(last)
             able.update(conv.tensors)
+    return narrow
 
 
 def _is_stem(program: Program, node: Node) -> bool:
@@ -82,41 +103,3 @@ def _is_stem(program: Program, node: Node) -> bool:
         and op.window.stride in ((1, 1), (2, 2))
         and node.shape.w >= STEM_TILE
     )
-
-
-def _take_activation(conv: Convolution, program: Program, reader: Tensor) -> bool:
-    op = program[reader].op
-    if not isinstance(op, Activate) or op.spare:
-        return False
-    if op.function == "rectify" and 0 <= op.a <= 1:
-        conv.slope = op.a
-    elif conv.choice.scheme and op.function in ("mish", "swish"):
-        conv.function = op.function
-    else:
-        return False
-    return True
-
-
-def _take_addend(conv: Convolution, program: Program, reader: Tensor) -> bool:
-    op, inputs, shape, _ = program[reader]
-    able = isinstance(conv.op, Conv) and not (conv.stem or conv.op.depthwise)
-    if able and op == Combine("add") and all(program[x].shape == shape for x in inputs):
-        (conv.addend,) = set(inputs) - {conv.tensors[-1]}
-    return conv.addend is not None
-
-
-def _take_pool(conv: Convolution, program: Program, reader: Tensor) -> bool:
-    op, shape = program[reader].op, program[conv.tensors[0]].shape
-    if conv.stem:
-        able = conv.op.window.stride == (1, 1) and shape.h % 2 == shape.w % 2 == 0
-    else:
-        able = conv.choice.scheme is not None and conv.choice.scheme.side % 2 == 0
-    conv.pooled = able and conv.addend is None and isinstance(op, Pool) and _halves(op, shape)
-    return conv.pooled
-
-
-def _halves(pool: Pool, source: Shape) -> bool:
-    """Whether it takes the maximum of each 2×2 block, those cut by the edge included."""
-    window, halved = pool.window_on(source), ((source.h + 1) // 2, (source.w + 1) // 2)
-    blocks = replace(window, after=(0, 0)) == Window((2, 2), (2, 2))
-    return pool.kind == "max" and blocks and pool.shape(source).plane == halved

@@ -1,10 +1,32 @@
 """The machine that the cost models assume. Costs are one core's cycles.
 
-The figures are fixed, never measured at run time, so that a network always gets the same
-algorithms and gives the same bits.
+The figures are never measured at run time, so that a network always gets the same algorithms and
+gives the same bits. The cache's size decides only how work is cut, which changes no sum.
 """
 
-CACHE = 640 << 10  # Bytes that a task may expect to keep in its core's own cache.
+from contextlib import suppress
+from pathlib import Path
+
+
+def own_cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> int:
+    """A core's share of its second-level cache, where the system lists that as Linux does."""
+    with suppress(OSError, ValueError, ZeroDivisionError):
+        size, sharers, twins = (
+            (cpu / name).read_text().strip()
+            for name in (
+                "cache/index2/size",
+                "cache/index2/shared_cpu_map",
+                "topology/thread_siblings",
+            )
+        )
+        threads, per_core = (
+            int(mask.replace(",", ""), 16).bit_count() for mask in (sharers, twins)
+        )
+        return max((int(size.removesuffix("K")) << 10) * per_core // threads, 256 << 10)
+    return 1 << 20
+
+
+CACHE = own_cache_bytes() * 5 // 8  # What a task may expect to keep there.
 
 # Bytes a cycle from that cache, from the one that cores share, and from memory.
 NEAR, FAR, MEMORY = 32, 12, 5

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from darkrun.backends.cpu import costs
 from darkrun.backends.cpu.chains import Chain, Cut
-from darkrun.backends.cpu.memory import Value
+from darkrun.backends.cpu.memory import WORD, Value
 from darkrun.backends.cpu.stages.base import SAME_PIXEL, Stage, Step
 
 LONGEST = 8  # Stages in a chain. It keeps planning linear.
@@ -85,7 +85,7 @@ def _loads(chain: Chain, bands: int, threads: int) -> tuple[_Load, _Load]:
         load = sliced if index >= chain.sliced_from else whole
         rows = min(heights[index + 1] / stage.output.shape.h, 1)
         load.cycles += stage.cycles * rows + costs.CALL
-        load.weights += 4 * stage.weight_words
+        load.weights += WORD * stage.weight_words
         if stage is last:
             load.cycles += _traffic(stage.output, threads) * rows
         else:

@@ -7,12 +7,12 @@ import numpy as np
 from darkrun.backends.cpu import memory
 from darkrun.backends.cpu.fusion import form_steps
 from darkrun.backends.cpu.kernels import calls
-from darkrun.backends.cpu.memory import Value, whole_lines
+from darkrun.backends.cpu.memory import WORD, Value, whole_lines
 from darkrun.backends.cpu.packing import Packer
 from darkrun.backends.cpu.selection import ARENA, Selection
 from darkrun.backends.cpu.stages.base import Step
 from darkrun.native import library
-from darkrun.native.abi import UNITS, FloatPtr
+from darkrun.native.abi import UNITS, BytePtr, FloatPtr
 from darkrun.native.calls import Run
 from darkrun.native.tape import Tape
 from darkrun.native.target import Target
@@ -46,11 +46,11 @@ class Plan:
             Selection(program, results, target, threads, precision).stages, threads
         )
         self.shapes = [program[tensor].shape for tensor in results]
-        self.arena = _place_values(self.steps)
+        self.arena_bytes = _place_values(self.steps)
         self._scratch = max((step.scratch for step in self.steps), default=0)
         stages = list(dict.fromkeys(stage for step in self.steps for stage in step.stages))
-        self.weight_bytes = 4 * sum(stage.weight_words for stage in stages)
-        self.working_bytes = 4 * (self.arena + threads * self._scratch)
+        self.weight_bytes = WORD * sum(stage.weight_words for stage in stages)
+        self.working_bytes = self.arena_bytes + WORD * threads * self._scratch
         results_bytes = 4 * sum(shape.size for shape in self.shapes)
         MEMORY.check(self.weight_bytes + self.working_bytes + results_bytes, "the network needs")
 
@@ -69,7 +69,7 @@ class Plan:
         try:
             arena, scratch = self._idle.pop()
         except IndexError:
-            arena = memory.allocate(self.arena)
+            arena = memory.allocate(self.arena_bytes // WORD)
             scratch = [memory.allocate(self._scratch) for _ in range(self.threads)]
         for arrays in zip(*inputs, *outputs, strict=True):
             self.tape.run(self.threads, (arena, *arrays), scratch, on_step)
@@ -78,16 +78,16 @@ class Plan:
 
 
 def _place_values(steps: Sequence[Step]) -> int:
-    """Give each value an address in the arena, and return the arena's size."""
+    """Give each value an address in the arena, and return the arena's bytes."""
     lifetimes: dict[Value, Lifetime] = {}
     for index, step in enumerate(steps):
         for root in (value.root() for value in step.values):
             if root.address is None:
                 first = lifetimes[root].first if root in lifetimes else index
-                lifetimes[root] = Lifetime(whole_lines(root.bytes // 4), first, index)
+                lifetimes[root] = Lifetime(WORD * whole_lines(root.bytes // WORD), first, index)
     # Placing is greedy, and often leaves smaller gaps when it starts from the last step.
     backwards = {value: Lifetime(n, -last, -first) for value, (n, first, last) in lifetimes.items()}
     offsets, size = min(place(lifetimes), place(backwards), key=lambda placed: placed[1])
     for value, offset in offsets.items():
-        value.address = FloatPtr.slot(ARENA) + offset
+        value.address = FloatPtr(BytePtr.slot(ARENA) + offset)
     return size

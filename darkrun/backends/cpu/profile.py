@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkrun.backends.cpu.kernels.calls import Matmul, matmul_variant
+from darkrun.backends.cpu.kernels.calls import PANEL_HEADER, Matmul, matmul_variant
 from darkrun.backends.cpu.memory import allocate
 from darkrun.backends.cpu.plan import Plan
 from darkrun.backends.cpu.stages.base import Stage
+from darkrun.backends.cpu.stages.direct import Filtering
 from darkrun.native.abi import SCRATCH, Call, FloatPtr
 from darkrun.native.tape import Tape
 from darkrun.native.target import Target
@@ -21,45 +22,75 @@ class Row(NamedTuple):
 
     layers: list[int]
     algorithm: str
+    arithmetic: list[str]  # Of its convolutions.
     tasks: int
     seconds: float
-    multiplies: int
+    share: float  # Of that time, what its multiply-adds would take at their arithmetic's limit.
 
 
-def profile(plan: Plan, inputs: Sequence[Floats], seconds: float) -> list[Row]:
-    """Each step's median time within whole passes, so that the caches are as in real use."""
+class Profile(NamedTuple):
+    rows: list[Row]
+    limits: dict[str, float]  # Multiply-adds a second, by arithmetic.
+
+
+def profile(plan: Plan, inputs: Sequence[Floats], seconds: float) -> Profile:
+    """Each step's median time within whole passes, so that the caches are as in real use.
+
+    The limits are the best seen between those same passes, so that they follow a machine's drift.
+    """
+    stages = [stage for step in plan.steps for stage in step.stages]
+    widths = {32, *(stage.target.bits for stage in stages)}
+    probes = [_Probe(plan.target.with_bits(bits), plan.threads) for bits in sorted(widths)[::-1]]
+    limits = {probe.target.arithmetic: 0.0 for probe in probes}
     passes: list[list[float]] = []
     stop = time.perf_counter() + seconds
     while len(passes) < 3 or time.perf_counter() < stop:
         passes.append([])
         plan(*inputs, on_step=lambda: passes[-1].append(time.perf_counter()))
+        for probe in probes:
+            limits[probe.target.arithmetic] = max(limits[probe.target.arithmetic], probe.rate())
     times = np.median(np.diff(passes), axis=0).tolist()
     merged: dict[tuple[Stage, ...], tuple[int, float]] = {}  # A stage may take two steps.
     for step, tasks, taken in zip(plan.steps, plan.tape.task_counts, times, strict=True):
         merged[tuple(step.stages)] = tasks, taken + merged.get(tuple(step.stages), (0, 0))[1]
-    return [
+
+    def share(fused: tuple[Stage, ...], taken: float) -> float:
+        needed = sum(stage.multiplies / limits[stage.target.arithmetic] for stage in fused)
+        return needed / max(
+            taken, needed, 1e-12
+        )  # A step seems shorter if its start was seen late.
+
+    rows = [
         Row(
-            sorted({layer for stage in stages for layer in stage.layers}),
-            " + ".join(stage.label for stage in stages),
+            sorted({layer for stage in fused for layer in stage.layers}),
+            " + ".join(stage.label for stage in fused),
+            list(
+                dict.fromkeys(stage.arithmetic for stage in fused if isinstance(stage, Filtering))
+            ),
             *figures,
-            sum(stage.multiplies for stage in stages),
+            share(fused, figures[1]),
         )
-        for stages, figures in merged.items()
+        for fused, figures in merged.items()
     ]
+    return Profile(rows, limits)
 
 
-def peak_multiplies(target: Target, threads: int) -> float:
-    """Multiply-adds a second of the matrix kernel, on data in each core's nearest cache."""
-    rows, width = target.tile_rows(target.panel), target.panel * target.lanes
-    depth, lines = min(256, 5120 // width), 3000
-    x = FloatPtr.slot(SCRATCH)
-    out, weights = x + 2048, x + 3072
-    arguments = Matmul(x, depth, 0, out, width, 0, rows, lines, weights, depth, bias=weights)
-    task = [Call(arguments, matmul_variant(target.panel, light=True))]
-    tape, best = Tape([[task] * 4 * threads], target), float("inf")
-    scratch = [allocate(3072 + depth * width) for _ in range(threads)]
-    for _ in range(20):
+class _Probe:
+    """The matrix kernel at its best, on data in each core's nearest cache."""
+
+    def __init__(self, target: Target, threads: int) -> None:
+        self.target, self._threads = target, threads
+        rows, width = target.tile_rows(target.panel), target.panel * target.lanes
+        depth, lines = min(256, 5120 // width), 1000
+        x = FloatPtr.slot(SCRATCH)
+        out, weights = x + 2048, x + 3072
+        arguments = Matmul(x, depth, 0, out, width, 0, rows, lines, weights, depth, bias=weights)
+        task = [Call(arguments, matmul_variant(target.panel, light=target.bits == 32))]
+        self._tape = Tape([[task] * 4 * threads], target)
+        self._scratch = [allocate(3072 + (PANEL_HEADER + depth) * width) for _ in range(threads)]
+        self._multiplies = 4 * threads * lines * rows * width * depth * target.per_word
+
+    def rate(self) -> float:
         start = time.perf_counter()
-        tape.run(threads, scratch=scratch)
-        best = min(best, time.perf_counter() - start)
-    return 4 * threads * lines * rows * width * depth / best
+        self._tape.run(self._threads, scratch=self._scratch)
+        return self._multiplies / (time.perf_counter() - start)

@@ -8,6 +8,7 @@ from typing import Any
 from darkrun.backends.cpu.convolutions import Convolution, find_convolutions
 from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.memory import Value, lengthened, staggered
+from darkrun.backends.cpu.omissions import read_as_signs, routes_only_pooled
 from darkrun.backends.cpu.stages import binary, direct, integer, moving, pointwise, pooling
 from darkrun.backends.cpu.stages.base import SAME_PIXEL, Stage
 from darkrun.backends.cpu.stages.lean import LeanWinograd
@@ -36,7 +37,7 @@ class Selection:
         self.program, self.target, self.threads = program, target, threads
         self.stages: list[Stage] = []
         self._values: dict[Tensor, Value] = {}
-        self._signs: dict[Tensor, Value] = {}
+        self._signs: dict[Value, Value] = {}
         self._rows: dict[tuple[Value, Window], Value] = {}
         self._constant_bytes = 0
         self._layers = range(0)
@@ -50,14 +51,20 @@ class Selection:
 
     def _select(self, results: Sequence[Tensor], precision: str) -> None:
         convolutions = find_convolutions(self.program, results, self.target, precision)
-        ending_at = {conv.tensors[-1]: conv for conv in convolutions}  # Its addend is ready there.
+        ending_at = {conv.result: conv for conv in convolutions}  # Its addend is ready there.
         fused = {tensor for conv in convolutions for tensor in conv.tensors}
+        signs, routes = (
+            read_as_signs(self.program, results),
+            routes_only_pooled(self.program, results),
+        )
         for tensor in self.program.needed_for(results):
             op, inputs, shape, layer = self.program[tensor]
             self._layers = range(layer, layer + 1)
             if tensor in ending_at:
-                self._values[tensor] = self._convolution(ending_at[tensor])
-            elif tensor not in fused and tensor not in self._inputs:
+                self._values[tensor] = self._convolution(ending_at[tensor], tensor in signs)
+            elif isinstance(op, ops.Pool) and inputs[0] in routes:
+                self._values[tensor] = self._pool_parts(op, shape, self.program[inputs[0]].inputs)
+            elif not (tensor in fused or tensor in routes or tensor in self._inputs):
                 self._values[tensor] = self._emit(op, shape, *map(self._value, inputs))
             for array in self._outputs.get(tensor, ()):
                 self._add(moving.ToPlanes, self._value(tensor), array)
@@ -78,8 +85,8 @@ class Selection:
             self._values[tensor] = self._add(moving.FromPlanes, planes, planes.shape)
         return self._values[tensor]
 
-    def _convolution(self, conv: Convolution) -> Value:
-        op, first, last = conv.op, self.program[conv.tensors[0]], self.program[conv.tensors[-1]]
+    def _convolution(self, conv: Convolution, as_signs: bool) -> Value:
+        op, first, last = conv.op, self.program[conv.tensors[0]], self.program[conv.result]
         (source,), shape = first.inputs, last.shape
         self._layers = range(min(first.layer, last.layer), max(first.layer, last.layer) + 1)
         own: dict[str, Any] = {"filters": op.filters, "window": op.window}
@@ -87,7 +94,10 @@ class Selection:
         if conv.addend is not None:
             own["other"] = self._value(conv.addend)
         if isinstance(op, ops.BinaryConv):
-            return self._add(binary.Xnor, self._signs_of(source), shape, **own)
+            bits = self._signs_of(self._value(source))
+            if as_signs:
+                return self._add(binary.XnorToSigns, bits, binary.signs(shape, self.target), **own)
+            return self._add(binary.Xnor, bits, shape, **own)
         if conv.stem:
             return self._add(direct.Stem, self._inputs[source], shape, **own)
         x = self._value(source)
@@ -110,13 +120,17 @@ class Selection:
             self._rows[x, window] = self._add(stage, x, rows, window=window, target=target)
         return self._rows[x, window]
 
-    def _signs_of(self, tensor: Tensor) -> Value:
-        if tensor not in self._signs:
-            x = self._value(tensor)
-            words = -(-x.shape.c // self.target.signs_per_word)
-            bits = Value(x.shape.with_channels(words), words, "sign")
-            self._signs[tensor] = self._add(binary.Signs, x, bits)
-        return self._signs[tensor]
+    def _signs_of(self, x: Value) -> Value:
+        if x.type != "sign" and x not in self._signs:
+            self._signs[x] = self._add(binary.Signs, x, binary.signs(x.shape, self.target))
+        return self._signs.get(x, x)
+
+    def _pool_parts(self, op: ops.Pool, shape: Shape, parts: Sequence[Tensor]) -> Value:
+        pooled = {}
+        for part in sorted(set(parts), reverse=True):  # The newest can chain with what made it.
+            x = self._value(part)
+            pooled[part] = self._pool(op, op.shape(x.shape), x)
+        return self._concat(ops.Concat(), shape, *(pooled[part] for part in parts))
 
     @singledispatchmethod
     def _emit(self, op: ops.Op, shape: Shape, *inputs: Value) -> Value:
@@ -150,6 +164,8 @@ class Selection:
     @_emit.register
     def _pool(self, op: ops.Pool, shape: Shape, x: Value) -> Value:
         window = op.window_on(x.shape)
+        if x.type == "sign":
+            return self._add(binary.PoolSigns, x, binary.signs(shape, self.target), window=window)
         if op.kind == "max" and min(window.size) > 3:  # Along the rows, then down the columns.
             along, window = _one_axis(window, 1), _one_axis(window, 0)
             x = self._add(pooling.PoolWindows, x, along.over(x.shape), window=along)

@@ -1,17 +1,21 @@
 """XNOR convolution. A lane holds a word of one filter's signs, and meets one pixel's word."""
 
+import functools
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 
-from darkrun.backends.cpu.kernels.calls import BinaryMatmul, PackSigns
+from darkrun.backends.cpu.kernels.calls import AnySign, BinaryMatmul, PackSigns, binary_variant
+from darkrun.backends.cpu.kernels.integers import as_float
+from darkrun.native.abi import FloatPtr
 from darkrun.native.entry import TARGET, inline, kernel
-from darkrun.native.intrinsics import call_llvm, instruction
+from darkrun.native.intrinsics import call_llvm, instruction, word
 from darkrun.native.simd import (
     FLOATS,
     INTS,
     LANES,
+    Block,
     broadcast,
     fma,
     full,
@@ -27,7 +31,7 @@ from darkrun.native.simd import (
 # before it can overflow.
 SIGNS = TARGET.signs_per_word
 COUNTS = INTS if TARGET.word_popcount else ir.VectorType(ir.IntType(8), 4 * LANES)
-BURST = 1 << 18 if TARGET.word_popcount else 255 // (SIGNS // 4)
+BURST = 0 if TARGET.word_popcount else 255 // (SIGNS // 4)
 _SHUFFLES = {8: "llvm.x86.avx2.pshuf.b", 16: "llvm.x86.avx512.pshuf.b.512"}
 
 
@@ -43,13 +47,39 @@ def add_mismatches(builder: Any, a: Any, b: Any, counts: Any) -> Any:
 
 
 @lanewise
-def lane_totals(builder: Any, counts: Any) -> Any:
-    """Each lane's count, as a float."""
+def add_counts(builder: Any, totals: Any, counts: Any) -> Any:
+    """Add all of each lane's counts to its int32."""
     total = builder.bitcast(counts, INTS)
     for shift, mask in [] if TARGET.word_popcount else [(8, 0x00FF00FF), (16, 0xFFFF)]:
         upper, masks = builder.lshr(total, INTS([shift] * LANES)), INTS([mask] * LANES)
         total = builder.add(builder.and_(total, masks), builder.and_(upper, masks))
-    return builder.sitofp(total, FLOATS)
+    return builder.bitcast(builder.add(total, builder.bitcast(totals, INTS)), FLOATS)
+
+
+@instruction(lambda *_: types.none)
+def store_below(
+    builder: Any, out: Any, stride: Any, first_sign: Any, totals: Any, thresholds: Any, rows: Any
+) -> None:
+    """For the first ``rows`` rows, whether each total is under its threshold, laid out as signs."""
+    limits = [builder.bitcast(vector, INTS) for vector in unpack(builder, thresholds)[0]]
+    per_byte, byte = SIGNS // 4, ir.IntType(8)
+    bits = ir.IntType(LANES * len(limits) * 8 // per_byte)
+    for i, row in enumerate(unpack(builder, totals)):
+        signs = bits(0)
+        for j, (total, limit) in enumerate(zip(row, limits, strict=True)):
+            below = builder.icmp_signed("<", builder.bitcast(total, INTS), limit)
+            below = builder.zext(builder.bitcast(below, ir.IntType(LANES)), bits)
+            signs = builder.or_(signs, builder.shl(below, bits(j * LANES)))
+        if per_byte == 4:
+            nibbles = [builder.and_(signs, bits(15 << k)) for k in range(0, bits.width // 2, 4)]
+            spread = [builder.shl(nibble, bits(4 * k)) for k, nibble in enumerate(nibbles)]
+            signs = functools.reduce(builder.or_, spread)
+        with builder.if_then(builder.icmp_signed("<", word(i), word(rows))):
+            start = builder.bitcast(
+                builder.gep(out, [builder.mul(stride, word(i))]), byte.as_pointer()
+            )
+            at = builder.gep(start, [builder.udiv(first_sign, word(per_byte))])
+            builder.store(signs, builder.bitcast(at, bits.as_pointer()), align=1)
 
 
 @instruction(lambda _: types.int64)
@@ -58,28 +88,39 @@ def positive_lanes(builder: Any, vector: Any) -> Any:
     return builder.zext(builder.bitcast(above, ir.IntType(LANES)), ir.IntType(64))
 
 
-def define(vectors: int) -> None:
+def define(vectors: int, to_signs: bool) -> None:
     most = 4 if TARGET.registers > 16 or SIGNS == 16 else 2
+
+    @inline
+    def store_floats(m: BinaryMatmul, out: FloatPtr, totals: Block, rows: int) -> None:
+        sums = fma(as_float(totals), -2, m.terms)
+        y = fma(sums, load_block(m.alpha, 0, 1, vectors), load_block(m.bias, 0, 1, vectors))
+        store_rows(out, m.out_pixel, maximum(y * m.slope, y), rows)
+
+    @inline
+    def store_signs(m: BinaryMatmul, out: FloatPtr, totals: Block, rows: int) -> None:
+        store_below(out, m.out_pixel, m.first_sign, totals, load_block(m.bias, 0, 1, vectors), rows)
+
+    finish = store_signs if to_signs else store_floats
 
     @inline
     def tile(m: BinaryMatmul, line: int, pixel: int, rows: int) -> None:
         """``rows`` is a constant in each call, so LLVM drops the rows that are not stored."""
         corner, weights = m.x + (line * m.x_line + pixel * m.x_pixel), m.weights
         totals, counts, room = full(0, most, vectors), full(0, most, vectors), BURST
-        for i in range(m.tap_rows):
-            for j in range(m.tap_columns):
-                x = corner + (i * m.tap_row_stride + j * m.tap_column_stride)
-                for k in range(m.depth):
-                    signs = broadcast(x + k, m.x_pixel, most)
-                    counts = add_mismatches(signs, load_block(weights, 0, 1, vectors), counts)
-                    weights, room = weights + vectors * LANES, room - 1
-                    if room == 0:
-                        totals = totals + lane_totals(counts)
-                        counts, room = full(0, most, vectors), BURST
-        sums = fma(totals + lane_totals(counts), -2, m.terms)
-        y = fma(sums, load_block(m.alpha, 0, 1, vectors), load_block(m.bias, 0, 1, vectors))
+        i = j = 0
+        while i < m.tap_rows:
+            x, k = corner + (i * m.tap_row_stride + j * m.tap_column_stride), 0
+            while k < m.depth:
+                signs = broadcast(x + k, m.x_pixel, most)
+                counts = add_mismatches(signs, load_block(weights, 0, 1, vectors), counts)
+                weights, room, k = weights + vectors * LANES, room - 1, k + 1
+                if BURST and room == 0:
+                    totals = add_counts(totals, counts)
+                    counts, room = full(0, most, vectors), BURST
+            i, j = (i + 1, 0) if j + 1 == m.tap_columns else (i, j + 1)
         out = m.out + (line * m.out_line + pixel * m.out_pixel)
-        store_rows(out, m.out_pixel, maximum(y * m.slope, y), rows)
+        finish(m, out, add_counts(totals, counts), rows)
 
     def binary_matmul(m: BinaryMatmul) -> None:
         whole = m.pixels - m.pixels % most
@@ -89,11 +130,30 @@ def define(vectors: int) -> None:
             for pixel in range(whole, m.pixels):
                 tile(m, line, pixel, 1)
 
-    kernel(binary_matmul, vectors)
+    kernel(binary_matmul, binary_variant(vectors, to_signs))
 
 
 for width in range(1, TARGET.panel + 1):
-    define(width)
+    define(width, to_signs=False)
+    if width == TARGET.panel or width * LANES % SIGNS == 0:  # Those that whole words are cut into.
+        define(width, to_signs=True)
+
+
+@kernel
+def any_sign(p: AnySign) -> None:
+    for line in range(p.lines):
+        top = p.top + line * p.stride_y
+        for pixel in range(p.pixels):
+            left, out = (
+                p.left + pixel * p.stride_x,
+                p.out + (line * p.out_line + pixel * p.out_pixel),
+            )
+            for k in range(p.words):
+                signs = 0
+                for i in range(max(top, 0), min(top + p.rows, p.height)):
+                    for j in range(max(left, 0), min(left + p.columns, p.width)):
+                        signs |= p.x[i * p.x_line + j * p.x_pixel + k]
+                out[k] = signs
 
 
 @kernel

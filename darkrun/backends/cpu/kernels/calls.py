@@ -86,7 +86,7 @@ ROW_HEADER, QUANTIZED_TOGETHER = 4, 4
 class QuantizePanel(NamedTuple):
     """For each point, the weights ``Σ factors·x`` as integers, with a step for each filter.
 
-    ``PANEL_HEADER`` rows come first: where each sum starts, the steps, and minus the integers' sums.
+    ``PANEL_HEADER`` rows come first: where sums start, the steps, and minus the integers' totals.
     """
 
     x: FloatPtr  # [depth][tap][width]
@@ -107,7 +107,10 @@ PANEL_HEADER = 3
 
 @defined_in("binary")
 class BinaryMatmul(NamedTuple):
-    """``out = rectify(α·(terms − 2·mismatches) + bias)``, over words of signs."""
+    """``out = rectify(α·(terms − 2·mismatches) + bias)``, over words of signs.
+
+    The variant that gives signs sets those whose mismatches are fewer than the int32 in ``bias``.
+    """
 
     x: FloatPtr
     x_pixel: int
@@ -127,6 +130,34 @@ class BinaryMatmul(NamedTuple):
     alpha: FloatPtr
     bias: FloatPtr
     slope: float
+    first_sign: int  # Where in the word at ``out`` the panel's signs start.
+
+
+def binary_variant(vectors: int, to_signs: bool) -> int:
+    return 10 * to_signs + vectors
+
+
+@defined_in("binary")
+class AnySign(NamedTuple):
+    """``Pooling``'s maximum, on signs."""
+
+    x: IntPtr
+    x_pixel: int
+    x_line: int
+    out: IntPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    words: int
+    height: int
+    width: int
+    top: int
+    left: int
+    rows: int
+    columns: int
+    stride_y: int
+    stride_x: int
 
 
 @defined_in("binary")

@@ -62,7 +62,7 @@ def lowest(builder: Any, a: Any, b: Any) -> Any:
 
 @instruction(lambda _: BlockType(1, 1))
 def fold(builder: Any, column: Any) -> Any:
-    """Numbers of one sign, laid end to end: the farthest from zero of each run as long as the column."""
+    """Of n vectors of one sign, laid end to end: the farthest from zero in each n lanes."""
     vectors = [row[0] for row in unpack(builder, column)]
     even, odd = (INTS(list(range(first, 2 * LANES, 2))) for first in (0, 1))
     while len(vectors) > 1:

@@ -30,6 +30,10 @@ class Filtering(Stage):
     pooled: bool = False  # Whether the store takes 2×2 maxima, as only some kinds can.
 
     @property
+    def arithmetic(self) -> str:
+        return self.target.arithmetic
+
+    @property
     def zoom(self) -> int:
         return 2 if self.pooled else 1
 
