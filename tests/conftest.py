@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darkrun.native.target import TARGETS, runnable
+from darkrun.native.target import INSTRUCTION_SETS, runnable
 from darkrun.support.errors import listed
 from tests.browser import chromium
 from tests.models import SCENE, small_detector
@@ -84,7 +84,7 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_terminal_summary(terminalreporter, config):
     """A green run says nothing of the kernels that it never ran."""
-    others = [name for name, target in TARGETS.items() if target not in runnable()]
+    others = [target.name for target in INSTRUCTION_SETS if target not in runnable()]
     terminalreporter.write_line(f"This CPU cannot run the kernels for {listed(others, 'or')}.")
     if config.getoption("--quick"):
         terminalreporter.write_line("--quick tried only the instruction set that it runs best.")

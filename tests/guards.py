@@ -50,18 +50,18 @@ def guarded(values, side):
 
 
 class Spread(int):
-    """The floats in a block of working memory, which knows where its buffers lie."""
+    """The bytes in a block of working memory, which knows where its buffers lie."""
 
     places = ()
 
 
 def place_apart(buffers, side):
-    """As ``lifetimes.place``, but no memory is used twice, and each buffer has guards."""
-    offsets, end = {}, GUARD // 4
+    """As ``lifetimes.place`` on bytes, but no memory is used twice, and each buffer has guards."""
+    offsets, end = {}, GUARD
     for key, lifetime in buffers.items():
-        slack = -lifetime.size % (mmap.PAGESIZE // 4)
+        slack = -lifetime.size % mmap.PAGESIZE
         offsets[key] = end + (slack if side == "end" else 0)
-        end += lifetime.size + slack + GUARD // 4
+        end += lifetime.size + slack + GUARD
     size = Spread(end)
     size.places = [(offsets[key], lifetime.size) for key, lifetime in buffers.items()]
     return offsets, size
@@ -70,12 +70,12 @@ def place_apart(buffers, side):
 def working_memory(size, side):
     """It starts as NaN, which spreads to the result if it is read before it is written."""
     if not isinstance(size, Spread):
-        return guarded(np.full(size, np.nan, np.float32), side)
-    block = np.frombuffer(mmap.mmap(-1, 4 * size), np.float32)
+        return guarded(np.full(size // 4, np.nan, np.float32), side)
+    block = np.frombuffer(mmap.mmap(-1, size), np.float32)
     forbid(block.ctypes.data)
     for offset, count in size.places:
-        block[offset : offset + count] = np.nan
-        end = block.ctypes.data + 4 * (offset + count)
+        block[offset // 4 : (offset + count) // 4] = np.nan
+        end = block.ctypes.data + offset + count
         forbid(end + -end % mmap.PAGESIZE)
     return block
 
@@ -84,9 +84,14 @@ def run_steps_apart(made, *inputs, side):
     """Each step of a plan on one thread, however it was cut, with scratch memory of its own."""
     results = [np.full((len(inputs[0]), *shape), np.nan, np.float32) for shape in made.shapes]
     for arrays in zip(*inputs, *results, strict=True):
-        buffers = [working_memory(made.arena, side), *(guarded(array, side) for array in arrays)]
+        buffers = [
+            working_memory(made.arena_bytes, side),
+            *(guarded(array, side) for array in arrays),
+        ]
         for step in made.steps:
-            Tape([step.tasks()], made.target).run(1, buffers, [working_memory(step.scratch, side)])
+            Tape([step.tasks()], made.target).run(
+                1, buffers, [working_memory(step.scratch_bytes, side)]
+            )
         for index in range(len(inputs), len(arrays)):
             arrays[index][...] = buffers[1 + index]
     return results

@@ -77,8 +77,9 @@ def _totals(report: dict[str, Any]) -> list[str]:
     channels, height, width = report["input"]
     threads = f" with {counted(report['threads'], 'thread')}" * (report["backend"] == "cpu")
     weights = ", on random weights" * (report["weights"] == "random")
+    runner = f"{report['backend']}{threads}, in {report['precision']}"
     return [
-        f"input    {width}x{height}x{channels} in {report['precision']} on {report['backend']}{threads}{weights}",
+        f"input    {width}x{height}x{channels} on {runner}{weights}",
         "latency  {best_ms:.2f} ms at best, {median_ms:.2f} median, {p95_ms:.2f} at the 95th "
         "percentile, over {runs} runs".format(**report),
         f"rate     {report['fps']:.1f} frames a second",

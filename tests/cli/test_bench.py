@@ -14,7 +14,7 @@ def test_json():
     assert (report["input"], report["threads"], report["weights"]) == ([3, 64, 96], 3, "random")
     assert report["best_ms"] <= report["median_ms"] <= report["p95_ms"]
     assert set(report) == {
-        *("input", "backend", "threads", "weights", "runs"),
+        *("input", "backend", "precision", "threads", "weights", "runs"),
         *("best_ms", "median_ms", "p95_ms", "fps", "peak_memory_bytes"),
     }
 
@@ -23,8 +23,15 @@ def test_every_layer_that_computes_has_a_row():
     rows = json.loads(bench("--json", "--layers").stdout)["layers"]
     routes = {17, 20}
     assert {index for row in rows for index in row["indexes"]} | routes == set(range(24))
-    assert set(rows[0]) == {"indexes", "algorithm", "tasks", "ms", "share_of_peak"}
+    assert set(rows[0]) == {"indexes", "algorithm", "arithmetic", "tasks", "ms", "share_of_peak"}
     assert rows[0]["algorithm"].startswith("first layer")
+
+
+def test_each_row_names_its_arithmetic_and_keeps_within_that_limit():
+    report = json.loads(bench("--json", "--layers", "--precision=int16").stdout)
+    assert list(report["peak_gops"]) == ["float32", "int16"]
+    assert {"float32", "int16"} <= {row["arithmetic"] for row in report["layers"]}
+    assert all(0 <= row["share_of_peak"] <= 1 for row in report["layers"])
 
 
 def test_text():

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from darkrun.backends.cpu import costs
-from darkrun.backends.cpu.memory import Value, View, staggered, whole_lines
+from darkrun.backends.cpu.memory import WORD, Value, View, staggered, whole_lines
 from darkrun.backends.cpu.stages.base import SAME_PIXEL, Box, Stage, clipped
 from darkrun.backends.cpu.stages.moving import CopyChannels, zeros
 from darkrun.graph.shape import Window
-from darkrun.native.abi import SCRATCH, Call, FloatPtr
+from darkrun.native.abi import SCRATCH, BytePtr, Call, FloatPtr
 from darkrun.native.tape import Task
 from darkrun.program.lifetimes import Lifetime, place
 
@@ -72,7 +72,7 @@ class Cut:
         return [self.stages[0].source, *others, self.stages[-1].output]
 
     @property
-    def scratch(self) -> int:
+    def scratch_bytes(self) -> int:
         return self._layout.size
 
     @cached_property
@@ -81,7 +81,7 @@ class Cut:
         buffers, strides = {}, {}
         for index, stage in enumerate(self.stages):
             buffers["room", index] = Lifetime(
-                whole_lines(stage.room(heights[index + 1])), index, index
+                WORD * whole_lines(stage.room(heights[index + 1])), index, index
             )
             if index:
                 sliced = index > self.chain.sliced_from and self.slices > 1
@@ -89,11 +89,12 @@ class Cut:
                 line = pixel * _margins(stage).padded(stage.source.shape).w
                 strides[index] = pixel, line
                 buffers["strip", index] = Lifetime(
-                    whole_lines(heights[index] * line), index - 1, index
+                    WORD * whole_lines(heights[index] * line), index - 1, index
                 )
-        (offsets, size), scratch = place(buffers), FloatPtr.slot(SCRATCH)
-        strips = {i: View(scratch + offsets["strip", i], *pair) for i, pair in strides.items()}
-        rooms = {i: scratch + offsets["room", i] for i in range(len(self.stages))}
+        offsets, size = place(buffers)
+        at = {key: FloatPtr(BytePtr.slot(SCRATCH) + offset) for key, offset in offsets.items()}
+        strips = {i: View(at["strip", i], *pair) for i, pair in strides.items()}
+        rooms = {i: at["room", i] for i in range(len(self.stages))}
         return _Layout(strips, rooms, size)
 
     def tasks(self) -> Iterator[Task]:

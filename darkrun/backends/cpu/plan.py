@@ -47,10 +47,10 @@ class Plan:
         )
         self.shapes = [program[tensor].shape for tensor in results]
         self.arena_bytes = _place_values(self.steps)
-        self._scratch = max((step.scratch for step in self.steps), default=0)
+        self._scratch_bytes = max((step.scratch_bytes for step in self.steps), default=0)
         stages = list(dict.fromkeys(stage for step in self.steps for stage in step.stages))
         self.weight_bytes = WORD * sum(stage.weight_words for stage in stages)
-        self.working_bytes = self.arena_bytes + WORD * threads * self._scratch
+        self.working_bytes = self.arena_bytes + threads * self._scratch_bytes
         results_bytes = 4 * sum(shape.size for shape in self.shapes)
         MEMORY.check(self.weight_bytes + self.working_bytes + results_bytes, "the network needs")
 
@@ -70,7 +70,7 @@ class Plan:
             arena, scratch = self._idle.pop()
         except IndexError:
             arena = memory.allocate(self.arena_bytes // WORD)
-            scratch = [memory.allocate(self._scratch) for _ in range(self.threads)]
+            scratch = [memory.allocate(self._scratch_bytes // WORD) for _ in range(self.threads)]
         for arrays in zip(*inputs, *outputs, strict=True):
             self.tape.run(self.threads, (arena, *arrays), scratch, on_step)
         self._idle.append((arena, scratch))  # Not after an exception: helpers may be writing still.

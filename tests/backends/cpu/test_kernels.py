@@ -5,56 +5,17 @@ import pytest
 from numpy.testing import assert_allclose
 
 from darkrun.backends import Backend
-from darkrun.backends.cpu import convolutions
 from darkrun.backends.cpu.algorithms import Choice
+from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.kernels.schemes import SCHEMES
 from darkrun.graph.shape import Shape, Window
 from darkrun.native import library
 from darkrun.native.abi import UNITS
-from darkrun.native.target import TARGETS, runnable
+from darkrun.native.target import INSTRUCTION_SETS, runnable
 from darkrun.program import primitives as ops
 from darkrun.program.filters import Filters
 from darkrun.program.program import Program
-from tests.conformance import assert_close
-
-LEAKY, HALVE = ops.Activate("rectify", 0.1), ops.Pool("max", Window.square(2, (2, 2), 1))
-
-
-@pytest.fixture
-def check(target, guards, rng):
-    """Runs a row of ops on both backends. One that needs a second input gets a random one."""
-
-    def check(shape, *row, using, tolerance=1e-5):
-        p = Program()
-        y = p.emit(ops.Input(Shape(*shape)))
-        for op, *second in (item if isinstance(item, tuple) else (item,) for item in row):
-            y = p.emit(op, y, *(p.emit(ops.Input(Shape(*s) if s else p[y].shape)) for s in second))
-        inputs = [rng.standard_normal((1, *p[x].shape), np.float32) for x in p.inputs]
-        plan = Backend("cpu", threads=3).compile(p, [y])
-        assert any(using in stage.label for step in plan.steps for stage in step.stages)
-        assert_close(plan(*inputs)[0], Backend("reference").compile(p, [y])(*inputs)[0], tolerance)
-
-    return check
-
-
-def filters(count, depth, size):
-    rng = np.random.default_rng(count)
-    weights = rng.standard_normal((count, depth, size, size)) / size / depth**0.5
-    return Filters(
-        weights.astype(np.float32), rng.normal(size=count), rng.random(count, np.float32)
-    )
-
-
-def window(size, stride=1, padding=None, dilation=1):
-    padding = size // 2 * dilation if padding is None else padding
-    return Window.square(size, (stride, stride), 2 * padding, dilation)
-
-
-def force(monkeypatch, choice):
-    def choose(program, target):
-        return {t: choice for t, node in enumerate(program.nodes) if isinstance(node.op, ops.Conv)}
-
-    monkeypatch.setattr(convolutions, "choose_schemes", choose)
+from tests.backends.cpu.programs import HALVE, LEAKY, filters, force, window
 
 
 def test_every_tile_height_and_panel_width(check, target):
@@ -67,7 +28,7 @@ def test_every_tile_height_and_panel_width(check, target):
 
 
 def test_direct_windows_and_groups(check, monkeypatch):
-    force(monkeypatch, None)
+    force(monkeypatch, Choice())
     for each in (window(3), window(3, 2), window(5, 3, 0), window(3, dilation=2), window(1, 1, 3)):
         for depth, count, groups in [(7, 19, 1), (3, 24, 4), (1, 18, 6), (20, 140, 2)]:
             conv = ops.Conv(filters(count, depth, each.size[0]), each, groups)
@@ -75,7 +36,7 @@ def test_direct_windows_and_groups(check, monkeypatch):
 
 
 def test_a_panel_larger_than_the_cache(check, monkeypatch):
-    force(monkeypatch, None)
+    force(monkeypatch, Choice())
     conv = ops.Conv(filters(64, 1200, 3), window(3))
     check((1200, 2, 3), conv, LEAKY, (ops.Combine("add"), None), using="direct")
 
@@ -183,6 +144,35 @@ def test_xnor(check):
             check((depth, 5, width + 2), conv, LEAKY, HALVE, using="xnor")
 
 
+def test_xnor_layers_pass_on_only_signs(check):
+    pools = [[], [HALVE], [ops.Pool("max", window(3)), HALVE], [ops.Pool("max", window(5))]]
+    for depth, count, width in [(1, 1, 1), (16, 32, 9), (33, 70, 13), (40, 96, 6), (9, 130, 5)]:
+        first, second = (
+            ops.BinaryConv(filters(*n, 3), window(3)) for n in ((count, depth), (5, count))
+        )
+        for pool in pools:
+            for activation in ([], [LEAKY], [ops.Activate("rectify")]):
+                check((depth, 5, width), first, *activation, *pool, second, using="xnor to signs")
+
+
+def test_xnor_thresholds_at_their_ends(check):
+    """Dead filters, biases that no sum reaches, and sums that come to exactly zero."""
+    scale, bias = (
+        np.array([0, 0, 0, 1, 1, 1, 1, -1.0]),
+        np.float32([1, 0, -1, 1e30, -1e30, 0, 2, 2]),
+    )
+    first = ops.BinaryConv(Filters(np.ones((8, 4, 1, 1), np.float32), scale, bias), Window())
+    second = ops.BinaryConv(filters(40, 8, 1), Window())
+    check((4, 9, 9), first, second, using="xnor to signs")
+
+
+def test_a_route_is_pooled_part_by_part(check):
+    for second, third in [(16, 32), (5, 19)]:
+        route = ops.Concat(), (second, 7, 10), (third, 7, 10)
+        plan = check((16, 7, 10), route, HALVE, using="pool", tolerance=0)
+        assert sum(s.label == "pool" for step in plan.steps for s in step.stages) == 3
+
+
 def test_xnor_counts_past_a_byte(target):
     """Where bits are counted by byte, a long run of mismatches must not overflow."""
     p = Program()
@@ -245,10 +235,15 @@ def test_functions_are_accurate_value_by_value(op, target):
 
 
 @pytest.mark.parametrize(
-    "foreign", [t for t in TARGETS.values() if t not in runnable()], ids=lambda t: t.name
+    "foreign", [t for t in INSTRUCTION_SETS if t not in runnable()], ids=lambda t: t.name
 )
-def test_kernels_compile_for_other_machines(foreign):
-    units = sorted({unit for unit in UNITS.values() if ".cpu." in unit or ".native." in unit})
-    code = library.compile_units(units, foreign)
-    for arguments, unit in UNITS.items():
-        assert unit not in units or f"darkrun_{arguments.__name__}_".encode() in code[unit]
+@pytest.mark.parametrize("bits", [32, 16, 8])
+def test_kernels_compile_for_other_machines(foreign, bits):
+    kernels = UNITS if bits == 32 else [calls.Matmul, calls.Quantize, calls.TransformInput]
+    kernels = [k for k in kernels if ".cpu.kernels" in UNITS[k] or ".native." in UNITS[k]]
+    units = sorted({UNITS[k] for k in kernels} - ({UNITS[calls.Quantize]} if bits == 32 else set()))
+    code = library.compile_units(units, foreign.with_bits(bits))
+    for unit in units:
+        assert any(
+            f"darkrun_{k.__name__}_".encode() in code[unit] for k in kernels if UNITS[k] == unit
+        )

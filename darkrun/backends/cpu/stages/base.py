@@ -144,8 +144,8 @@ class Step(Protocol):
         """Those that it reads or writes outside the scratch memory."""
 
     @property
-    def scratch(self) -> int:
-        """The floats that each thread needs."""
+    def scratch_bytes(self) -> int:
+        """What each thread needs."""
 
     def tasks(self) -> Iterator[Task]: ...
 

@@ -16,7 +16,7 @@ from darkrun.backends.cpu.kernels.calls import (
     TransformOutput,
 )
 from darkrun.backends.cpu.kernels.schemes import SCHEMES, Scheme
-from darkrun.backends.cpu.memory import LINE, Value, View, lengthened, staggered, whole_lines
+from darkrun.backends.cpu.memory import LINE, WORD, Value, View, lengthened, staggered, whole_lines
 from darkrun.backends.cpu.packing import Packed, Packer, fold_into
 from darkrun.backends.cpu.stages.base import Box, Stage, Step, clipped, rows_read
 from darkrun.backends.cpu.stages.direct import Filtering
@@ -288,8 +288,8 @@ class _Runs:
         return [*self.stage.inputs, self.stage.output]
 
     @property
-    def scratch(self) -> int:
-        return self.stage.room(0)
+    def scratch_bytes(self) -> int:
+        return WORD * self.stage.room(0)
 
     def tasks(self) -> Iterator[Task]:
         stage = self.stage
@@ -315,8 +315,8 @@ class _AllTransforms:
         return [*self.stage.inputs, self.transforms, self.stage.output]
 
     @property
-    def scratch(self) -> int:
-        return self.stage.scheme.points * self.stage.staging_point
+    def scratch_bytes(self) -> int:
+        return WORD * self.stage.scheme.points * self.stage.staging_point
 
     @cached_property
     def _runs(self) -> list[range]:
@@ -348,8 +348,8 @@ class _Panels(_AllTransforms):
     """Each task takes one panel, so that the weights are read only once."""
 
     @property
-    def scratch(self) -> int:
-        return self.stage.product_floats(max(map(len, self._runs)))
+    def scratch_bytes(self) -> int:
+        return WORD * self.stage.product_floats(max(map(len, self._runs)))
 
     def tasks(self) -> Iterator[Task]:
         stage, runs, room = self.stage, self._runs, FloatPtr.slot(SCRATCH)
