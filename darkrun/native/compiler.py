@@ -1,15 +1,15 @@
 """The compiling process: Numba turns each kernel into LLVM IR, and LLVM that into object code."""
 
-import base64
 import importlib
-import json
 import os
 import re
 import threading
+from contextlib import suppress
 
 from llvmlite import binding
 
 from darkrun.native import cache, entry
+from darkrun.native.library import Unit, result_file
 from darkrun.native.target import Target, runnable
 
 # What a kernel may call: the loading process has these without importing Numba.
@@ -86,14 +86,16 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def main(units: list[str]) -> None:
-    """Print one line of JSON: for each unit, its sources' fingerprint and its object code."""
+def main(modules: list[str], folder: str) -> None:
+    """Compile each of these units that no other compiler has taken yet."""
     _end_with_parent()
-    machine, compiled = target_machine(entry.TARGET), {}
-    for unit in units:  # All at once, which leaves an upgrade no time to come between them.
-        importlib.import_module(unit)
-    fingerprints = [cache.fingerprint(unit.rpartition(".")[0]) for unit in units]
-    for unit, sources in zip(units, fingerprints, strict=True):
-        code = machine.emit_object(optimized_module(unit, machine))
-        compiled[unit] = sources, base64.b64encode(code).decode()
-    print("\n" + json.dumps(compiled))
+    machine = target_machine(entry.TARGET)
+    for module in modules:  # All at once, which leaves an upgrade no time to come between them.
+        importlib.import_module(module)
+    fingerprints = [cache.fingerprint(module.rpartition(".")[0]) for module in modules]
+    for module, sources in zip(modules, fingerprints, strict=True):
+        result = result_file(Unit(module, entry.TARGET), folder)
+        with suppress(FileExistsError), result.open("xb") as file:
+            file.write(
+                f"{sources}\n".encode() + machine.emit_object(optimized_module(module, machine))
+            )

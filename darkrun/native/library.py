@@ -4,16 +4,16 @@ Numba runs in child processes. That compiles on several cores, and spares the us
 Numba's import time, its memory and its global settings.
 """
 
-import base64
 import functools
-import json
 import logging
 import os
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from tempfile import TemporaryFile
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO, NamedTuple
 
 from llvmlite import binding
 
@@ -28,31 +28,42 @@ from darkrun.support.locks import ForkSafe
 log = logging.getLogger("darkrun")
 
 # The child takes this process's path. With -m it would import from the working folder too.
-_CHILD = "import sys; sys.path[:] = {!a}; import darkrun.native.compiler as c; c.main({!a})"
+_CHILD = "import sys; sys.path[:] = {!a}; import darkrun.native.compiler as c; c.main({!a}, {!a})"
 TARGET_VARIABLE = "DARKRUN_COMPILING_FOR"  # Tells the child. Unlike a user, it may name any target.
 _MOST_CHILDREN = 4
 
-_engines: dict[tuple[str, str], binding.ExecutionEngine] = {}  # Never freed: tapes point in.
+
+class Unit(NamedTuple):
+    """A module of kernels, compiled as a whole for one target."""
+
+    module: str
+    target: Target
+
+
+_engines: dict[Unit, binding.ExecutionEngine] = {}  # Never freed: tapes point in.
 _loading = ForkSafe()
 
 
+def unit_of(arguments: type, target: Target) -> Unit:
+    return Unit(UNITS[arguments], target)
+
+
 def address(arguments: type, variant: int, target: Target) -> int:
-    require([UNITS[arguments]], target)
-    engine = _engines[UNITS[arguments], target.name]
-    found: int = engine.get_function_address(symbol(arguments, variant))
+    require([unit := unit_of(arguments, target)])
+    found: int = _engines[unit].get_function_address(symbol(arguments, variant))
     assert found, (arguments, variant)
     return found
 
 
-def require(units: Iterable[str], target: Target) -> None:
-    """Load these modules' kernels, first compiling those that are not cached."""
+def require(units: Iterable[Unit]) -> None:
+    """Load these units, first compiling those that are not cached, all at once."""
     with _loading.lock:
-        absent = [unit for unit in dict.fromkeys(units) if (unit, target.name) not in _engines]
-        code = {unit: cache.read(cache.entry(unit, target)) for unit in absent}
+        absent = [unit for unit in dict.fromkeys(units) if unit not in _engines]
+        code = {unit: cache.read(cache.entry(*unit)) for unit in absent}
         if missing := [unit for unit in absent if code[unit] is None]:
             _announce()
-            fresh = compile_units(missing, target)
-            if not all(cache.write(cache.entry(unit, target), fresh[unit]) for unit in fresh):
+            fresh = compile_units(missing)
+            if not all(cache.write(cache.entry(*unit), fresh[unit]) for unit in fresh):
                 log.warning(
                     "darkrun: %s is not writable, so every run will compile again; set %s",
                     home.cache_folder(),
@@ -60,7 +71,7 @@ def require(units: Iterable[str], target: Target) -> None:
                 )
             code |= fresh
         for unit in absent:
-            _engines[unit, target.name] = _link(code[unit] or b"")
+            _engines[unit] = _link(code[unit] or b"")
 
 
 @functools.cache  # Once, although kernels are compiled in several batches as they are needed.
@@ -78,41 +89,57 @@ def _link(code: bytes) -> binding.ExecutionEngine:
     return engine
 
 
-def compile_units(units: Sequence[str], target: Target) -> dict[str, bytes]:
-    """Each unit's object code. ``target`` need not be one that this machine can run."""
-    count = min(len(units), available_cores(), _MOST_CHILDREN)
+def compile_units(units: Sequence[Unit]) -> dict[Unit, bytes]:
+    """Each unit's object code. Its target need not be one that this machine can run."""
+    workers = min(len(units), available_cores(), _MOST_CHILDREN)
+    with TemporaryDirectory(prefix="darkrun-") as folder, ExitStack() as stack:
+        children = []
+        for target in dict.fromkeys(unit.target for unit in units):
+            modules = [unit.module for unit in units if unit.target == target]
+            for _ in range(-(-workers * len(modules) // len(units))):
+                children.append(_start_compiler(modules, target, folder, stack))
+        for child, output in children:
+            if child.wait():
+                output.seek(0)
+                log.debug("%s", text := output.read().decode(errors="replace").strip())
+                raise _failure(text.rpartition("\n")[2])
+        return {unit: _collect(unit, folder) for unit in units}
+
+
+def result_file(unit: Unit, folder: str) -> Path:
+    """The compiler that creates it takes the unit, and writes its fingerprint and its code."""
+    return Path(folder, f"{unit.module}-{unit.target.name}")
+
+
+def _start_compiler(
+    modules: list[str], target: Target, folder: str, stack: ExitStack
+) -> tuple["subprocess.Popen[bytes]", IO[bytes]]:
     environment = {key: value for key, value in os.environ.items() if not key.startswith("NUMBA_")}
     environment["NUMBA_OPT"] = "0"  # The compiler optimises once, for the target, afterwards.
     environment[TARGET_VARIABLE] = target.name
-    path = [os.path.abspath(folder) for folder in sys.path]
-    compiled: dict[str, list[str]] = {}
-    with ExitStack() as stack:
-        children = []
-        for share in (units[first::count] for first in range(count)):
-            command = [sys.executable, "-c", _CHILD.format(path, list(share))]
-            output = stack.enter_context(TemporaryFile())
-            try:
-                child = subprocess.Popen(
-                    command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output
-                )
-            except OSError as error:
-                raise _failure(str(error)) from None
-            stack.enter_context(child)
-            stack.callback(child.kill)
-            children.append((child, output))
-        for child, output in children:
-            child.wait()
-            output.seek(0)
-            text = output.read().decode(errors="replace").strip()
-            if child.returncode or not text.endswith("}"):
-                log.debug("%s", text)
-                raise _failure(text.rpartition("\n")[2])
-            compiled |= json.loads(text.rpartition("\n")[2])
-    for unit, (sources, _) in compiled.items():
-        # Such code may take other arguments than this process gives, and belongs under another key.
-        if sources != cache.fingerprint(unit.rpartition(".")[0]):
-            raise BackendError("darkrun's files changed while it was running", "start it again")
-    return {unit: base64.b64decode(code) for unit, (_, code) in compiled.items()}
+    path = [os.path.abspath(entry) for entry in sys.path]
+    command = [sys.executable, "-c", _CHILD.format(path, modules, folder)]
+    output = stack.enter_context(TemporaryFile())  # noqa: SIM115
+    try:
+        child = subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output
+        )
+    except OSError as error:
+        raise _failure(str(error)) from None
+    stack.enter_context(child)
+    stack.callback(child.kill)
+    return child, output
+
+
+def _collect(unit: Unit, folder: str) -> bytes:
+    try:
+        sources, _, code = result_file(unit, folder).read_bytes().partition(b"\n")
+    except OSError:
+        raise _failure("the compiler left nothing") from None
+    # Such code may take other arguments than this process gives, and belongs under another key.
+    if sources.decode() != cache.fingerprint(unit.module.rpartition(".")[0]):
+        raise BackendError("darkrun's files changed while it was running", "start it again")
+    return code
 
 
 def _failure(reason: str) -> BackendError:

@@ -1,6 +1,7 @@
 """A tape: steps of independent tasks, each a list of kernel calls, run as one compiled call."""
 
 import ctypes
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
@@ -11,15 +12,14 @@ from numpy.typing import NDArray
 from darkrun.native import helpers, library
 from darkrun.native.abi import FIRST_FREE_SLOT, SCRATCH, Call, layout
 from darkrun.native.calls import Run
-from darkrun.native.target import Target
+from darkrun.native.target import TARGETS, Target
 
 Task = Iterable[Call]
-Step = Iterable[Task]  # Its tasks may run in any order, and at once.
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)  # Releases the GIL.
 _PROCEDURE = ctypes.CFUNCTYPE(None)
 _NO_BASES = bytes(8)  # Only the absolute slot.
-_LINE = 16  # Words that keep two counters out of one cache line, and its read_ahead twin.
+_LINE = 16  # Words that keep two counters out of one cache line, and its prefetched twin.
 
 _address = cache(library.address)
 
@@ -40,18 +40,19 @@ def call(arguments: tuple[Any, ...], target: Target, variant: int = 0) -> None:
 
 
 class Tape:
-    """Immutable once made, so any number of callers may run it at once."""
+    """Any number of callers may run it at once. The first run loads its ``units``."""
 
-    def __init__(self, steps: Iterable[Step], target: Target) -> None:
+    def __init__(self, steps: Iterable[Iterable[Task]], target: Target) -> None:
+        """A step's tasks may run in any order, and at once."""
         packed, tasks, firsts = bytearray(), [0], [0]
-        addresses: dict[tuple[type, int, str], int] = {}
+        # Where each kernel's address belongs among the words.
+        self._places: dict[tuple[type, int, str], list[int]] = defaultdict(list)
         for step in steps:
             for task in step:
                 for arguments, variant, own in task:
                     kind, words = type(arguments), layout(type(arguments))
-                    if (key := (kind, variant, (own or target).name)) not in addresses:
-                        addresses[key] = _address(kind, variant, own or target)
-                    packed += words.pack(addresses[key], words.size // 8, *arguments)
+                    self._places[kind, variant, (own or target).name].append(len(packed) // 8)
+                    packed += words.pack(0, words.size // 8, *arguments)
                 tasks.append(len(packed) // 8)
             firsts.append(len(tasks) - 1)
         self._arrays = (
@@ -59,10 +60,22 @@ class Tape:
             np.array(tasks, np.int64),
             np.array(firsts, np.int64),
         )
-        self._start = (*map(address_of, self._arrays), len(firsts) - 1)
         self.task_counts: list[int] = np.diff(firsts).tolist()
         self._widest = max([1, *self.task_counts])
         self._target = target
+        self._start: tuple[int, ...] = ()
+
+    @property
+    def units(self) -> list[library.Unit]:
+        used = [library.unit_of(kind, TARGETS[name]) for kind, _, name in self._places]
+        return [*used, library.unit_of(Run, self._target)]
+
+    def load(self) -> None:
+        library.require(self.units)
+        for (kind, variant, name), places in self._places.items():
+            self._arrays[0][places] = _address(kind, variant, TARGETS[name])
+        _function(Run, 0, self._target)  # Loaded now, since helpers do not wait for long.
+        self._start = (*map(address_of, self._arrays), len(self.task_counts))
 
     def run(
         self,
@@ -75,6 +88,8 @@ class Tape:
 
         Tasks run only during this call, however it ends. What they point to need last no longer.
         """
+        if not self._start:
+            self.load()
         threads = min(threads, self._widest)
         slots, stride = FIRST_FREE_SLOT + len(buffers), self._start[3] + _LINE
         counters = np.zeros(2 * _LINE + threads * stride, np.int64)
@@ -90,7 +105,6 @@ class Tape:
             own = me, first_bases + 8 * slots * me, helpers.GIVE_WAY, procedure
             call(Run._make((*shared, *own)), self._target)
 
-        _function(Run, 0, self._target)  # Loaded now, since helpers do not wait for long.
         helpers.offer([partial(join, me, memory) for me in range(1, threads)])
         if on_step is None:
             join(0, memory)

@@ -1,6 +1,6 @@
 """How far int16 and int8 move the answers of trained models, beside the peers' reduced precisions.
 
-    python scripts/benchmarks/accuracy.py PICTURES.list MODEL.cfg...
+    python -m scripts.benchmarks.accuracy PICTURES.list MODEL.cfg...
 
 Prints the Markdown tables of docs/performance.md. Needs the extra ``bench``.
 """
@@ -17,10 +17,9 @@ from darkrun.media.pictures import read_pixels, size_of
 from darkrun.scoring.dataset import read_dataset
 from darkrun.vision import classifier
 from darkrun.vision.placement import place
-
-from . import peers
-from .resnet import logit_error, resnet18, resnet_input
-from .tables import table
+from scripts.benchmarks import peers
+from scripts.benchmarks.resnet import logit_error, resnet18, resnet_input
+from scripts.benchmarks.tables import table
 
 PRECISIONS = ("int16", "int8")
 NOTICED = 0.1  # Lower scores are not compared.

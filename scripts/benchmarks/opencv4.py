@@ -1,7 +1,7 @@
 """Run two ordinary cv2.dnn scripts on OpenCV 4 and, with one import changed, on darkrun.
 
     python -m venv cv4 && cv4/bin/pip install "opencv-python<5"
-    python scripts/compare_opencv4.py cv4/bin/python model.cfg model.weights photo.jpg
+    python scripts/benchmarks/opencv4.py cv4/bin/python model.cfg model.weights photo.jpg
 
 The pictures become a video. Prints each script's frames a second on both, and how far the boxes
 are apart. A frame's time includes decoding the video, resizing, NMS and printing.
@@ -21,7 +21,7 @@ import numpy as np
 
 import darkrun
 
-SCRIPTS = Path(__file__).resolve().parents[1] / "tests" / "compat" / "scripts"
+SCRIPTS = Path(__file__).resolve().parents[2] / "tests" / "compat" / "scripts"
 IMPORTS = "from cv2 import dnn", "from darkrun.compat import dnn"
 FRAME_SIZE = 640, 480
 WARM_UP = 5  # Frames that are not timed.

@@ -4,12 +4,17 @@ The conversion is independent of darkrun's exporter, so a slow export cannot fla
 Peers stop at the convolution before each head; their head decoding is not timed.
 """
 
+import contextlib
+import io
+import logging
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+
+sys.modules["openvino_telemetry"] = None  # Its usage reporting would try the network.
 
 
 def sections(cfg):
@@ -230,26 +235,64 @@ class Model:
         return str(self.dir / "net.param"), str(self.dir / "net.bin")
 
 
-def onnxruntime(model, threads):
+def onnxruntime(path, inputs, threads):
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
-    session = ort.InferenceSession(model.onnx(), options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, {"x": model.x})
+    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return lambda x: session.run(None, {name: x})
 
 
-def openvino(model, threads):
-    sys.modules["openvino_telemetry"] = None  # its usage reporting would try the network
+def onnxruntime_int8(path, inputs, threads):
+    import onnx
+    from onnxruntime import quantization
+
+    name = onnx.load(path).graph.input[0].name
+    feeds = ({name: x} for x in inputs)
+
+    class Calibration(quantization.CalibrationDataReader):
+        def get_next(self):
+            return next(feeds, None)
+
+    logging.disable(logging.WARNING)
+    quantized, unsigned = f"{path}.int8.onnx", quantization.QuantType.QUInt8
+    quantization.quantize_static(
+        path, quantized, Calibration(), per_channel=True, activation_type=unsigned
+    )
+    return onnxruntime(quantized, inputs, threads)
+
+
+def openvino_default(model, inputs, threads, **settings):
+    """Left to itself it computes in bfloat16, on CPUs that have that."""
     import openvino as ov
 
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-    }
-    request = ov.Core().compile_model(model.onnx(), "CPU", settings).create_infer_request()
-    return lambda: list(request.infer([model.x], share_inputs=True, share_outputs=True).values())
+    settings |= {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    request = ov.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda x: list(request.infer([x], share_inputs=True, share_outputs=True).values())
+
+
+def openvino(path, inputs, threads):
+    return openvino_default(path, inputs, threads, INFERENCE_PRECISION_HINT="f32")
+
+
+def openvino_int8(path, inputs, threads):
+    import nncf
+    import openvino as ov
+
+    nncf.set_log_level(logging.ERROR)
+    # Correcting biases changes no time, and needs more than the one picture that timing has.
+    advanced = nncf.AdvancedQuantizationParameters(disable_bias_correction=len(inputs) == 1)
+    with contextlib.redirect_stdout(io.StringIO()):
+        quantized = nncf.quantize(
+            ov.Core().read_model(path),
+            nncf.Dataset(inputs),
+            subset_size=len(inputs),
+            preset=nncf.QuantizationPreset.MIXED,
+            advanced_parameters=advanced,
+        )
+    return openvino_default(quantized, inputs, threads)
 
 
 def ncnn(model, threads):
@@ -283,4 +326,23 @@ def opencv(model, threads):
     return lambda: (net.setInput(model.x), net.forward(outputs))[1]
 
 
-PEERS = {f.__name__: f for f in (onnxruntime, openvino, ncnn, opencv)}
+def on_onnx(build):
+    """``build`` takes an ONNX file and pictures to calibrate on, and gives a function of one."""
+    return lambda model, threads: partial(build(model.onnx(), [model.x], threads), model.x)
+
+
+REDUCED = {
+    "OpenVINO default": openvino_default,
+    "OpenVINO int8": openvino_int8,
+    "ONNX Runtime int8": onnxruntime_int8,
+}
+FLOAT32 = {
+    "ncnn": ncnn,
+    "OpenVINO": on_onnx(openvino),
+    "ONNX Runtime": on_onnx(onnxruntime),
+    "OpenCV": opencv,
+}
+PEERS = FLOAT32 | {name: on_onnx(build) for name, build in REDUCED.items()}
+
+# Whom each of darkrun's precisions is held against.
+RIVALS = {"float32": [*FLOAT32], "int16": [*FLOAT32, "OpenVINO default"], "int8": [*PEERS]}

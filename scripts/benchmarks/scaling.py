@@ -1,6 +1,6 @@
 """Show that reading, planning and NMS grow no faster than their job.
 
-    python scripts/benchmark_scaling.py
+    python scripts/benchmarks/scaling.py
 
 Each is timed on a job and on a larger one. "growth" is the ratio of the times over the ratio of the
 jobs: about 1 for linear work, and the ratio of the jobs for quadratic work. The times are the

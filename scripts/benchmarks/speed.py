@@ -1,6 +1,6 @@
 """Measure darkrun beside ncnn, OpenVINO, ONNX Runtime and OpenCV. Needs the extra ``bench``.
 
-    python scripts/benchmark.py [PART...] [--also MODEL.cfg[:WxH]]... [--chart FILE]
+    python -m scripts.benchmarks.speed [PART...] [--also MODEL.cfg[:WxH]]... [--chart FILE]
 
 Prints the Markdown tables of docs/performance.md. Run nothing else meanwhile. Memory is read
 as Linux reports it.
@@ -17,16 +17,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import peers
 from PIL import Image
 
 import darkrun
 from darkrun.native.cores import available_cores
 from darkrun.native.target import current
 from darkrun.timing import measure
+from scripts.benchmarks import peers
+from scripts.benchmarks.accuracy import resnet_errors
+from scripts.benchmarks.chart import draw_chart
+from scripts.benchmarks.tables import table
 
 HEADLINE = [
     *(
@@ -40,12 +44,7 @@ OTHERS = """
     yolov7-tiny:640x384 yolov3-spp:608x608 yolov4:320x320 yolov4:608x352 yolo-fastest-1.1:640x352
     yolo-fastest-1.1:832x832
 """.split()
-PEER_NAMES = {
-    "ncnn": "ncnn",
-    "openvino": "OpenVINO",
-    "onnxruntime": "ONNX Runtime",
-    "opencv": "OpenCV",
-}
+PRECISIONS = list(peers.RIVALS)
 
 # A process that loads a model and runs it, then prints its time to a result, and its peak.
 FIRST_RESULT = """
@@ -53,10 +52,10 @@ import json, sys, time
 import numpy as np
 runner, threads, side, frames, *files = sys.argv[1:]
 x = np.ones((1, 3, int(side), int(side)), np.float32)
-if runner == "darkrun":
+if runner != "onnxruntime":
     from darkrun import load
     start = time.perf_counter()
-    run = load(*files, threads=int(threads)).forward
+    run = load(*files, threads=int(threads), precision=runner).forward
 else:
     import onnxruntime
     start, options = time.perf_counter(), onnxruntime.SessionOptions()
@@ -72,7 +71,7 @@ print(json.dumps([seconds, int(peak) * 1024 / 1e6]))
 """
 
 
-def race(runners, rounds=15, seconds=0.12):
+def race(runners, rounds, seconds=0.1):
     """Each runner's best time in ms. Turns are many and short, so that all meet a quiet moment.
 
     The pause lets spinning thread pools sleep.
@@ -80,7 +79,7 @@ def race(runners, rounds=15, seconds=0.12):
     best = dict.fromkeys(runners, float("inf"))
     for _ in range(rounds):
         for name, run in runners.items():
-            time.sleep(0.15)
+            time.sleep(0.1)
             run()
             stop = time.perf_counter() + seconds
             while (start := time.perf_counter()) < stop:
@@ -89,62 +88,65 @@ def race(runners, rounds=15, seconds=0.12):
     return best
 
 
-def table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|", flush=True)
-    print()
-
-
 def peer_model(spec):
     name, size = re.fullmatch(r"(.*?)(?::(\d+x\d+))?", spec).groups()
     return peers.Model(darkrun.read_cfg(name).path, size and size.split("x"))
 
 
-def against_peers(spec, threads, **more):
+def against_peers(spec, args, **more):
     """All runners get the same weights, and must give the same answers before they are timed."""
-    model = peer_model(spec)
-    network = darkrun.load(model.cfg, model.weights, threads=threads)
-    runners = {name: peers.PEERS[name](model, threads) for name in PEER_NAMES}
-    ours = network.forward(model.x, layers=[head - 1 for head in network.graph.heads])
-    for outputs in (ours, runners["ncnn"](), runners["openvino"]()):
-        for got, want in zip(outputs, runners["onnxruntime"](), strict=True):
-            assert np.abs(got - want).max() < 2e-3 * np.abs(want).max(), spec
-    times = race({"darkrun": lambda: network.forward(model.x), **runners, **more})
-    label = (
-        f"{Path(spec.split(':')[0]).name.removesuffix('.cfg')} {model.shape[3]}×{model.shape[2]}"
-    )
-    return label, times
+    model, names = peer_model(spec), [name for name in peers.PEERS if args.only in name]
+    runners = {name: peers.PEERS[name](model, args.threads) for name in names}
+    wanted = peers.FLOAT32["ONNX Runtime"](model, args.threads)()
+    for name in {"ncnn", "OpenVINO"} & set(names):
+        require_close(runners[name](), wanted, 2e-3, f"{name} on {spec}")
+    ours = {}
+    for precision, tolerance in zip(PRECISIONS, (2e-3, 0.02, 0.3), strict=True):
+        network = darkrun.load(model.cfg, model.weights, threads=args.threads, precision=precision)
+        heads = network.forward(model.x, layers=[head - 1 for head in network.graph.heads])
+        require_close(heads, wanted, tolerance, f"{precision} on {spec}")
+        ours[precision] = partial(network.forward, model.x)
+    name = Path(spec.split(":")[0]).name.removesuffix(".cfg")
+    return f"{name} {model.shape[3]}×{model.shape[2]}", race(ours | runners | more, args.rounds)
 
 
-def lead(times):
-    return min(times[name] for name in PEER_NAMES) / times["darkrun"]
+def require_close(outputs, wanted, tolerance, what):
+    for got, want in zip(outputs, wanted, strict=True):
+        assert np.abs(got - want).max() < tolerance * np.abs(want).max(), what
 
 
-def compare(specs, threads):
-    results = dict(against_peers(spec, threads) for spec in specs)
-    rows = [
-        [label, *(f"{ms:.2f}" if ms < 10 else f"{ms:.1f}" for ms in t.values()), f"{lead(t):.2f}×"]
-        for label, t in results.items()
-    ]
-    mean = statistics.geometric_mean(map(lead, results.values()))
-    rows.append(["Geometric mean", *[""] * 5, f"**{mean:.2f}×**"])
-    table(["Network", "darkrun", *PEER_NAMES.values(), "Lead over the best peer"], rows)
+def best_rival(times, precision):
+    return min(times[name] for name in peers.RIVALS[precision] if name in times)
+
+
+def compare(specs, args):
+    results = dict(against_peers(spec, args) for spec in specs)
+    rows, leads = [], []
+    for label, times in results.items():
+        leads.append([best_rival(times, precision) / times[precision] for precision in PRECISIONS])
+        figures = [f"{ms:.2f}" if ms < 10 else f"{ms:.1f}" for ms in times.values()]
+        rows.append([label, *figures, *(f"{lead:.2f}×" for lead in leads[-1])])
+    means = [f"**{statistics.geometric_mean(each):.2f}×**" for each in zip(*leads, strict=True)]
+    rows.append(["Geometric mean", *[""] * len(times), *means])
+    names = [f"darkrun {name}" if name in PRECISIONS else name for name in times]
+    table(["Network", *names, *(f"Lead, {precision}" for precision in PRECISIONS)], rows)
     return results
 
 
 def headline(args):
-    results = compare(HEADLINE, args.threads)
+    results = compare(HEADLINE, args)
     if args.chart:
-        draw_chart(results, args)
+        errors = resnet_errors(sorted(args.pictures.glob("*.jpg")), peers.REDUCED)
+        draw_chart(results, errors, f"{args.threads} threads, {current().name}", args.chart)
 
 
 def others(args):
-    compare([*OTHERS, *args.also], args.threads)
+    compare([*OTHERS, *args.also], args)
 
 
-def built_in(name, threads):
+def built_in(name, threads, precision="float32"):
     graph = darkrun.read_cfg(name, size=416)
-    return darkrun.load(graph, darkrun.random_weights(graph), threads=threads)
+    return darkrun.load(graph, darkrun.random_weights(graph), threads=threads, precision=precision)
 
 
 def like_trained(network, frame):
@@ -153,51 +155,66 @@ def like_trained(network, frame):
     for index, head in graph.heads.items():
         weights.layers[index - 1]["bias"][head.coords :: head.entries] -= 4
         weights.layers[index - 1]["bias"][head.coords + 1 :: head.entries] += 8
-    network = darkrun.load(graph, weights, threads=network.backend.threads)
+    network = darkrun.load(
+        graph, weights, threads=network.backend.threads, precision=network.precision
+    )
     return network, network.detect(frame, threshold=0, nms=0)[100].confidence
 
 
 def ratios(args):
     rng = np.random.default_rng(0)
     frame, x = rng.integers(0, 256, (720, 1280, 3), np.uint8), rng.random((1, 3, 416, 416), "f")
-    xnor = built_in("yolov3-tiny_xnor", args.threads)
-    _, v3 = against_peers(HEADLINE[0], args.threads, xnor=lambda: xnor.forward(x))
-    v3_peer = min(v3[name] for name in PEER_NAMES)
-    v4, threshold = like_trained(built_in("yolov4-tiny", args.threads), frame)
-    single = built_in("yolov4-tiny", 1)
-    grads = [np.ones_like(output) for output in v4.forward(x)]
-    t = race(
-        {
-            "forward": lambda: v4.forward(x),
-            "single": lambda: single.forward(x),
-            "detect": lambda: v4.detect(frame, threshold=threshold),
-            "gradient": lambda: v4.gradient(x, grads),
-        },
-        rounds=40,
-    )
+    xnor = {
+        f"xnor {p}": partial(built_in("yolov3-tiny_xnor", args.threads, p).forward, x)
+        for p in ("float32", "int8")
+    }
+    _, v3 = against_peers(HEADLINE[0], args, **xnor)
+    runners = {"single": partial(built_in("yolov4-tiny", 1).forward, x)}
+    for precision in reversed(PRECISIONS):
+        v4, threshold = like_trained(built_in("yolov4-tiny", args.threads, precision), frame)
+        runners[precision] = partial(v4.forward, x)
+        runners[f"detect {precision}"] = partial(v4.detect, frame, threshold=threshold)
+    runners["gradient"] = partial(v4.gradient, x, [np.ones_like(y) for y in v4.forward(x)])
+    t = race(runners, 2 * args.rounds)
     pairs = [
-        ("The best peer on yolov3-tiny, against yolov3-tiny_xnor", v3_peer, v3["xnor"]),
-        ("yolov3-tiny, against yolov3-tiny_xnor", v3["darkrun"], v3["xnor"]),
-        (f"yolov4-tiny on 1 thread, against {args.threads}", t["single"], t["forward"]),
-        ("`detect` on 1280×720, against `forward`, yolov4-tiny", t["detect"], t["forward"]),
-        ("`gradient`, against `forward`, yolov4-tiny", t["gradient"], t["forward"]),
+        (
+            f"The best rival on yolov3-tiny, against yolov3-tiny_xnor in {p}",
+            best_rival(v3, p),
+            v3[f"xnor {p}"],
+        )
+        for p in ("float32", "int8")
+    ]
+    pairs += [
+        (f"`detect` on 1280×720, against `forward`, yolov4-tiny in {p}", t[f"detect {p}"], t[p])
+        for p in PRECISIONS
+    ]
+    pairs += [
+        (f"yolov4-tiny on 1 thread, against {args.threads}", t["single"], t["float32"]),
+        ("`gradient`, against `forward`, yolov4-tiny", t["gradient"], t["float32"]),
     ]
     rows = [[what, f"{a:.2f}", f"{b:.2f}", f"{a / b:.2f}"] for what, a, b in pairs]
     table(["At 416×416", "ms", "ms", "Ratio"], rows)
 
 
 def first_result(runner, model, threads, frames=1):
-    files = [model.cfg, model.weights] if runner == "darkrun" else [model.onnx()]
+    files = [model.cfg, model.weights] if runner in PRECISIONS else [model.onnx()]
     words = [runner, threads, model.shape[2], frames, *files]
     return json.loads(
         subprocess.check_output([sys.executable, "-c", FIRST_RESULT, *map(str, words)])
     )
 
 
-def whole_process(model, cache):
+def whole_process(model, precision, cache):
     picture = model.dir / "picture.jpg"
     Image.effect_mandelbrot((768, 576), (-2, -1, 1, 1), 50).convert("RGB").save(picture)
-    return seconds_of("infer", model.cfg, picture, "--threshold=0.9", DARKRUN_CACHE_DIR=cache)
+    return seconds_of(
+        "infer",
+        model.cfg,
+        picture,
+        "--threshold=0.9",
+        f"--precision={precision}",
+        DARKRUN_CACHE_DIR=cache,
+    )
 
 
 def seconds_of(*words, **variables):
@@ -207,24 +224,32 @@ def seconds_of(*words, **variables):
 
 
 def startup(args):
-    tiny = peer_model(HEADLINE[0])
-    with tempfile.TemporaryDirectory() as cache:
-        first, *later = [whole_process(tiny, cache) for _ in range(6)]
-    summary = min(seconds_of("summary", "yolov4") for _ in range(5))
-    rows = [
-        ["`darkrun summary yolov4`", f"{summary:.2f} s", ""],
-        ["`darkrun infer`, yolov3-tiny, the very first time", f"{first:.1f} s", ""],
-        ["`darkrun infer`, yolov3-tiny, afterwards", f"{min(later):.2f} s", ""],
+    tiny, large, columns = peer_model(HEADLINE[0]), peer_model("yolov4:608x608"), []
+    for runner in (*PRECISIONS, "onnxruntime"):
+        seconds, megabytes = np.min(
+            [first_result(runner, large, args.threads) for _ in range(3)], 0
+        )
+        columns.append(["", "", f"{seconds:.2f} s", f"{megabytes:.0f} MB"])
+        if runner in PRECISIONS:
+            with tempfile.TemporaryDirectory() as cache:
+                first, *later = [whole_process(tiny, runner, cache) for _ in range(4)]
+            columns[-1][:2] = f"{first:.1f} s", f"{min(later):.2f} s"
+    work = [
+        "`darkrun infer`, yolov3-tiny, the very first time",
+        "`darkrun infer`, yolov3-tiny, afterwards",
+        "yolov4 at 608, loading and first result",
+        "That process's peak memory",
     ]
-    large = peer_model("yolov4:608x608")
-    runs = [[first_result(r, large, args.threads) for r in ("darkrun", "ort")] for _ in range(3)]
-    seconds, megabytes = np.min(runs, axis=0).T
-    rows.append(["yolov4 at 608, loading and first result", *(f"{s:.2f} s" for s in seconds)])
-    rows.append(["That process's peak memory", *(f"{mb:.0f} MB" for mb in megabytes)])
+    table(["Work", *PRECISIONS, "ONNX Runtime"], zip(work, *columns, strict=True))
+    print(
+        f"`darkrun summary yolov4`: {min(seconds_of('summary', 'yolov4') for _ in range(5)):.2f} s"
+    )
+
+
+def memory(args):
     for frames in (100, 10_000):
-        peak = first_result("darkrun", tiny, args.threads, frames)[1]
-        rows.append([f"Peak memory after {frames:,} frames of yolov3-tiny", f"{peak:.0f} MB", ""])
-    table(["Work", "darkrun", "ONNX Runtime"], rows)
+        peak = first_result("int8", peer_model(HEADLINE[0]), args.threads, frames)[1]
+        print(f"Peak memory after {frames:,} frames of yolov3-tiny in int8: {peak:.0f} MB")
 
 
 def tasks(args):
@@ -243,24 +268,6 @@ def tasks(args):
     table(["Layer", "Convolution and output", "16 threads", "64 threads"], rows)
 
 
-def draw_chart(results, args):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(9, 4.4), layout="constrained")
-    colours = ["#d1495b", "#4f6d7a", "#7f98a3", "#a9bac1", "#cfd9dd"]
-    for axes, (label, times) in zip(figure.subplots(2, 3).flat, results.items(), strict=True):
-        rates = [1e3 / ms for ms in times.values()]
-        bars = axes.barh(["darkrun", *PEER_NAMES.values()], rates, color=colours)
-        axes.bar_label(bars, [f"{r:.0f}" if r > 20 else f"{r:.1f}" for r in rates], padding=3)
-        axes.set_title(label, fontsize="medium")
-        axes.set(xticks=[], xlim=(0, 1.2 * max(rates)))
-        axes.invert_yaxis()
-        axes.tick_params(length=0)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle(f"Frames a second, float32, {args.threads} threads ({current().name})")
-    figure.savefig(args.chart, dpi=100)
-
-
 def machine():
     info = Path("/proc/cpuinfo")
     keys = r"^(?:model name|cpu family|model)\s*: (.*)"
@@ -268,7 +275,7 @@ def machine():
     return "{2} (family {0}, model {1})".format(*found) if found[2:] else platform.processor()
 
 
-PARTS = {part.__name__: part for part in (headline, others, ratios, startup, tasks)}
+PARTS = {part.__name__: part for part in (headline, others, ratios, startup, memory, tasks)}
 
 
 def main():
@@ -277,8 +284,11 @@ def main():
     parser.add_argument("--also", action="append", default=[], help="one more network for others")
     parser.add_argument("--threads", type=int, default=available_cores())
     parser.add_argument("--chart", help="draw the headline table into this file")
+    parser.add_argument("--pictures", type=Path, help="JPEGs, for the accuracy in the chart")
+    parser.add_argument("--only", default="", help="leave out the peers without this in their name")
+    parser.add_argument("--rounds", type=int, default=12, help="the turns that each runner gets")
     args = parser.parse_args()
-    packages = "ncnn", "openvino", "onnxruntime", "opencv-python", "numba"
+    packages = "ncnn", "openvino", "nncf", "onnxruntime", "opencv-python", "numba"
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     print(f"{machine()}, {current().name}, {args.threads} threads; {versions}\n")
     for part in args.parts or PARTS:

@@ -116,7 +116,7 @@ def test_no_compiler_outlives_its_parent(ending, tmp_path):
 import signal
 from darkrun.native import library, target
 signal.signal(signal.SIGINT, signal.default_int_handler)
-library.compile_units(["endless"], target.current())
+library.compile_units([library.Unit("endless", target.current())])
 """
     with start(tmp_path, tmp_path, code) as parent:
         compiler = psutil.Process(int((tmp_path / "started").read_text()))
@@ -145,4 +145,4 @@ def test_an_instruction_set_that_this_cpu_lacks(monkeypatch):
 def test_a_python_that_cannot_compile(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
     with pytest.raises(darkrun.BackendError, match="can import numba"):
-        library.compile_units(["darkrun.native.runner"], current())
+        library.compile_units([library.Unit("darkrun.native.runner", current())])

@@ -8,8 +8,8 @@ from darkrun.backends.cpu import costs
 from darkrun.backends.cpu.kernels.calls import PANEL_HEADER
 from darkrun.backends.cpu.kernels.schemes import Scheme, schemes_for
 from darkrun.backends.cpu.memory import WORD
+from darkrun.backends.cpu.stages.half_transformed import expansion_cycles
 from darkrun.backends.cpu.stages.integer import LONGEST_SUM, direct_cycles, quantizing_cycles
-from darkrun.backends.cpu.stages.lean import expansion_cycles
 from darkrun.backends.cpu.stages.tiles import Tiling
 from darkrun.backends.cpu.stages.winograd import tiling_cycles
 from darkrun.graph.shape import Shape
@@ -36,7 +36,7 @@ FEWEST_INTEGER_CHANNELS = 16
 
 class Choice(NamedTuple):
     scheme: Scheme | None = None  # None is direct convolution.
-    lean: bool = False  # Whether the weights are kept half transformed.
+    half_transformed: bool = False  # Whether the weights are kept half transformed.
     bits: int = 32
 
 
@@ -123,7 +123,9 @@ def _float_options(op: Conv, shape: Shape, target: Target) -> Iterator[_Option]:
         scheme, cycles = tiling.scheme, tiling_cycles(tiling, depth, shape.c, target)
         yield _option(Choice(scheme), cycles, scheme.points * depth * count)
         cycles += expansion_cycles(tiling, depth * count, target)
-        yield _option(Choice(scheme, lean=True), cycles, 3 * scheme.span * depth * count)
+        yield _option(
+            Choice(scheme, half_transformed=True), cycles, 3 * scheme.span * depth * count
+        )
 
 
 def _integer_options(op: Conv, shape: Shape, floats: Target, bits: int) -> Iterator[_Option]:

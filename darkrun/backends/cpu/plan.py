@@ -4,30 +4,22 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from darkrun.backends.cpu import memory
 from darkrun.backends.cpu.fusion import form_steps
-from darkrun.backends.cpu.kernels import calls
-from darkrun.backends.cpu.memory import WORD, Value, whole_lines
+from darkrun.backends.cpu.memory import WORD, Value, allocate, whole_lines
 from darkrun.backends.cpu.packing import Packer
+from darkrun.backends.cpu.pictures.kernels.calls import Resize
 from darkrun.backends.cpu.selection import ARENA, Selection
 from darkrun.backends.cpu.stages.base import Step
+from darkrun.backends.cpu.working_memory import WorkingMemory
 from darkrun.native import library
-from darkrun.native.abi import UNITS, BytePtr, FloatPtr
-from darkrun.native.calls import Run
+from darkrun.native.abi import BytePtr, FloatPtr
+from darkrun.native.cores import available_cores
 from darkrun.native.tape import Tape
 from darkrun.native.target import Target
 from darkrun.program.lifetimes import Lifetime, place
 from darkrun.program.program import Program, Tensor
 from darkrun.support.limits import MEMORY
 from darkrun.weights.values import Floats
-
-# Compiled together, on several cores, and whether or not this size needs them all: another may.
-# They are dealt to the cores in turn, and this order gives two cores even shares.
-COMMON_UNITS = [
-    UNITS[kernel]
-    for kernel in (calls.TransformInput, calls.Matmul, calls.Map, calls.Stem, Run, calls.Copy)
-]
-NARROW_UNITS = [UNITS[kernel] for kernel in (calls.Matmul, calls.Stem, calls.Slide)]
 
 
 class Plan:
@@ -47,33 +39,33 @@ class Plan:
         )
         self.shapes = [program[tensor].shape for tensor in results]
         self.arena_bytes = _place_values(self.steps)
-        self._scratch_bytes = max((step.scratch_bytes for step in self.steps), default=0)
+        scratch_bytes = max((step.scratch_bytes for step in self.steps), default=0)
         stages = list(dict.fromkeys(stage for step in self.steps for stage in step.stages))
         self.weight_bytes = WORD * sum(stage.weight_words for stage in stages)
-        self.working_bytes = self.arena_bytes + threads * self._scratch_bytes
+        self.working_bytes = self.arena_bytes + threads * scratch_bytes
         results_bytes = 4 * sum(shape.size for shape in self.shapes)
         MEMORY.check(self.weight_bytes + self.working_bytes + results_bytes, "the network needs")
 
-        library.require(COMMON_UNITS, target)
         packer = Packer()
         for stage in stages:
             stage.prepare(packer)
-        scratch = [memory.allocate(packer.scratch) for _ in range(threads)]
-        Tape([packer.tasks], target).run(threads, scratch=scratch)
-        packer.publish()
+        packing = Tape([packer.tasks], target)
         self.tape = Tape((step.tasks() for step in self.steps), target)
-        self._idle: list[tuple[Floats, list[Floats]]] = []
+        # With those that a picture will need, so that a first run keeps all cores compiling.
+        library.require([*packing.units, library.unit_of(Resize, target), *self.tape.units])
+        packing.run(threads, scratch=[allocate(packer.scratch) for _ in range(threads)])
+        packer.publish()
+        self.tape.load()
+        # More callers than this would only take turns on the cores, each with memory of its own.
+        self._memory = WorkingMemory(
+            self.arena_bytes, scratch_bytes, threads, 1 + max(1, available_cores() // threads)
+        )
 
     def __call__(self, *inputs: Floats, on_step: Callable[[], None] | None = None) -> list[Floats]:
         outputs = [np.empty((len(inputs[0]), *shape), np.float32) for shape in self.shapes]
-        try:
-            arena, scratch = self._idle.pop()
-        except IndexError:
-            arena = memory.allocate(self.arena_bytes // WORD)
-            scratch = [memory.allocate(self._scratch_bytes // WORD) for _ in range(self.threads)]
-        for arrays in zip(*inputs, *outputs, strict=True):
-            self.tape.run(self.threads, (arena, *arrays), scratch, on_step)
-        self._idle.append((arena, scratch))  # Not after an exception: helpers may be writing still.
+        with self._memory.borrow() as (arena, scratch):
+            for arrays in zip(*inputs, *outputs, strict=True):
+                self.tape.run(self.threads, (arena, *arrays), scratch, on_step)
         return outputs
 
 

@@ -11,7 +11,7 @@ from darkrun.backends.cpu.memory import Value, lengthened, staggered
 from darkrun.backends.cpu.omissions import read_as_signs, routes_only_pooled
 from darkrun.backends.cpu.stages import binary, direct, integer, moving, pointwise, pooling
 from darkrun.backends.cpu.stages.base import SAME_PIXEL, Stage
-from darkrun.backends.cpu.stages.lean import LeanWinograd
+from darkrun.backends.cpu.stages.half_transformed import HalfTransformedWinograd
 from darkrun.backends.cpu.stages.winograd import Winograd
 from darkrun.graph.shape import Shape, Window
 from darkrun.native.abi import FIRST_FREE_SLOT, FloatPtr
@@ -101,10 +101,16 @@ class Selection:
         if conv.stem:
             return self._add(direct.Stem, self._inputs[source], shape, **own)
         x = self._value(source)
-        scheme, lean, bits = conv.choice
+        scheme, half_transformed, bits = conv.choice
         if scheme:
             own |= {"scheme": scheme, "function": conv.function, "threads": self.threads}
-            kind = integer.IntegerWinograd if bits < 32 else LeanWinograd if lean else Winograd
+            kind = (
+                integer.IntegerWinograd
+                if bits < 32
+                else HalfTransformedWinograd
+                if half_transformed
+                else Winograd
+            )
             return self._add(kind, x, shape, **own)
         if bits < 32:
             rows = self._rows_of(x, op.window, conv.target)

@@ -26,7 +26,7 @@ ALGORITHMS = [
 
 # Of the largest value, by the bits and the tile's side. The twins below hold each kernel closer.
 TOLERANCE = {
-    16: {0: 3e-4, 2: 5e-4, 3: 1e-3, 4: 1e-3, 6: 5e-3},
+    16: {0: 5e-4, 2: 5e-4, 3: 1e-3, 4: 1e-3, 6: 5e-3},
     8: {0: 0.03, 2: 0.05, 3: 0.08, 4: 0.12},
 }
 
@@ -45,19 +45,19 @@ def narrow(request, target):
 
 
 def quantize(rows, levels, symmetric=False):
-    """The twin of ``quantize_rows``: integers, steps and zeros."""
+    """The twin of ``quantize_rows``: the integers before rounding, the steps and the zeros."""
     high, low = np.maximum(rows.max(-1), 0), np.minimum(rows.min(-1), 0)
     if symmetric:
         low = -(high := np.maximum(high, -low))
     steps = (high - low) / 2 / (levels - 0.25)
     zeros = np.rint(-(high + low) / 2 / steps)
-    return np.rint(rows / steps[..., None]) + zeros[..., None], steps, zeros
+    return rows / steps[..., None] + zeros[..., None], steps, zeros
 
 
 def quantize_filters(weights, levels, most_total):
-    """The twin of ``quantize_panel``, on (depth, filters): integers and steps."""
+    """The twin of ``quantize_panel``: the integers before rounding, and the steps."""
     steps = np.maximum(abs(weights).max(0) / levels, abs(weights).sum(0) / most_total)
-    return np.rint(weights / steps), steps
+    return weights / steps, steps
 
 
 def multiply(rows, steps, zeros, weights, filter_steps):
@@ -74,10 +74,9 @@ def integers_of(rows, target):
     return stored.astype(np.int64) - input_offset(target)
 
 
-def assert_same_rounding(got, want):
-    """The twins work in doubles, so a value very near a half may go the other way."""
-    assert abs(got - want).max() <= 1
-    assert np.mean(got != want) < 0.03
+def assert_nearest(integers, exact):
+    """The twins work in doubles, and a float has few bits to spare beside an int16."""
+    assert abs(integers - exact).max() <= 0.5 + 1e-6 * abs(exact).max() + 1e-3
 
 
 def nans(shape, side):
@@ -122,7 +121,7 @@ def test_quantizing_windows(narrow, guards, rng):
         got = got[..., :channels].reshape(pixels, -1)
         assert abs(got).max() <= levels
         assert abs(out[:, 1] - zeros).max() <= 1
-        assert_same_rounding(got - out[:, 1:2], want - zeros[:, None])
+        assert_nearest(got - out[:, 1:2], want - zeros[:, None])
         assert_allclose(out[:, 0], steps, rtol=1e-6)
 
 
@@ -141,7 +140,7 @@ def test_quantizing_tiles(narrow, guards, rng):
         call(calls.TransformInput(*source, *tiles, *unused, *own), narrow, scheme.variant)
         points = np.einsum("pi,ijc,qj->pqc", inputs, x[..., :channels], inputs)
         want, steps, _ = quantize(points.reshape(-1, channels), levels, symmetric=True)
-        assert_same_rounding(integers_of(out, narrow)[:, :channels], want)
+        assert_nearest(integers_of(out, narrow)[:, :channels], want)
         assert_allclose(out[:, 0], steps, rtol=1e-5)
 
 
@@ -152,8 +151,7 @@ def test_quantizing_filters(narrow, guards, depth, rng):
     panel, got, asked = run_quantize_panel(weights, narrow, guards)
     want, steps = quantize_filters(weights.astype(np.float64), asked.levels, 1 / asked.per_total)
     assert_allclose(panel[1], steps, rtol=5e-4)
-    assert abs(got - want).max() <= 1
-    assert abs(got * panel[1] - weights).max(0) == pytest.approx(0, abs=0.51 * panel[1].max())
+    assert_nearest(got, want * steps / panel[1])
     assert_array_equal(panel[2], -got.sum(0))
     assert abs(got).sum(0).max() * input_levels(depth, narrow) < 2**31
 

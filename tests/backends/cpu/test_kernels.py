@@ -42,9 +42,9 @@ def test_a_panel_larger_than_the_cache(check, monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
-@pytest.mark.parametrize("lean", [False, True])
-def test_winograd(check, scheme, lean, monkeypatch):
-    force(monkeypatch, Choice(scheme, lean))
+@pytest.mark.parametrize("half_transformed", [False, True])
+def test_winograd(check, scheme, half_transformed, monkeypatch):
+    force(monkeypatch, Choice(scheme, half_transformed))
     endings = [[], [LEAKY, HALVE], [ops.Activate("swish"), HALVE]]
     endings += [[first, (ops.Combine("add"), None)] for first in (LEAKY, ops.Activate("mish"))]
     for shape, count, padding in [
@@ -60,9 +60,9 @@ def test_winograd(check, scheme, lean, monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
-@pytest.mark.parametrize("lean", [False, True])
-def test_winograd_at_every_cut_of_the_last_tiles(check, scheme, lean, monkeypatch):
-    force(monkeypatch, Choice(scheme, lean))
+@pytest.mark.parametrize("half_transformed", [False, True])
+def test_winograd_at_every_cut_of_the_last_tiles(check, scheme, half_transformed, monkeypatch):
+    force(monkeypatch, Choice(scheme, half_transformed))
     conv = ops.Conv(filters(70, 8, 3), window(3, scheme.stride))
     for rows, columns in np.ndindex(scheme.side, scheme.side):
         height, width = (scheme.stride * (2 * scheme.side + n) for n in (rows, columns))
@@ -70,11 +70,11 @@ def test_winograd_at_every_cut_of_the_last_tiles(check, scheme, lean, monkeypatc
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
-def test_lean_weights_too_deep_to_expand_at_once(check, scheme, monkeypatch):
-    force(monkeypatch, Choice(scheme, lean=True))
-    monkeypatch.setattr("darkrun.backends.cpu.stages.lean.EXPANDED_BYTES", 8 << 10)
+def test_half_transformed_weights_too_deep_to_expand_at_once(check, scheme, monkeypatch):
+    force(monkeypatch, Choice(scheme, half_transformed=True))
+    monkeypatch.setattr("darkrun.backends.cpu.stages.half_transformed.EXPANDED_BYTES", 8 << 10)
     conv = ops.Conv(filters(72, 301, 3), window(3, scheme.stride))
-    check((301, 7, 9), conv, LEAKY, using="lean", tolerance=3e-5)
+    check((301, 7, 9), conv, LEAKY, using="half-transformed", tolerance=3e-5)
 
 
 def test_a_very_deep_layer_keeps_its_accuracy(check):
@@ -239,11 +239,11 @@ def test_functions_are_accurate_value_by_value(op, target):
 )
 @pytest.mark.parametrize("bits", [32, 16, 8])
 def test_kernels_compile_for_other_machines(foreign, bits):
-    kernels = UNITS if bits == 32 else [calls.Matmul, calls.Quantize, calls.TransformInput]
-    kernels = [k for k in kernels if ".cpu.kernels" in UNITS[k] or ".native." in UNITS[k]]
-    units = sorted({UNITS[k] for k in kernels} - ({UNITS[calls.Quantize]} if bits == 32 else set()))
-    code = library.compile_units(units, foreign.with_bits(bits))
-    for unit in units:
-        assert any(
-            f"darkrun_{k.__name__}_".encode() in code[unit] for k in kernels if UNITS[k] == unit
-        )
+    kernels = [calls.Matmul, calls.TransformInput, calls.Quantize]
+    if bits == 32:
+        kernels = [k for k in UNITS if k.__module__ in (calls.__name__, "darkrun.native.calls")]
+        kernels = [k for k in kernels if UNITS[k] != UNITS[calls.Quantize]]
+    units = {kernel: library.unit_of(kernel, foreign.with_bits(bits)) for kernel in kernels}
+    code = library.compile_units(list(dict.fromkeys(units.values())))
+    for kernel, unit in units.items():
+        assert f"darkrun_{kernel.__name__}_".encode() in code[unit]

@@ -1,14 +1,20 @@
 """What the planner decides. Whether that is fast is the benchmark's business."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event, Semaphore
+
 import numpy as np
 import pytest
 
 import darkrun
 from darkrun.backends.cpu import algorithms
 from darkrun.backends.cpu.convolutions import find_convolutions
+from darkrun.backends.cpu.costs import own_cache_bytes
+from darkrun.backends.cpu.selection import Selection
 from darkrun.backends.cpu.stages.direct import Filtering
+from darkrun.backends.cpu.working_memory import WorkingMemory
 from darkrun.native import library
-from darkrun.native.target import TARGETS
+from darkrun.native.target import INSTRUCTION_SETS, TARGETS, VARIABLE, runnable
 
 
 def network(name, **options):
@@ -28,11 +34,82 @@ def convolutions(plan):
     return {stage.layers.start: stage for stage in stages_of(plan) if isinstance(stage, Filtering)}
 
 
-def test_algorithms_do_not_depend_on_threads():
-    plans = [plan_of(network("yolov4-tiny", threads=threads)) for threads in (1, 2, 64)]
-    one, two, many = ({i: s.label for i, s in convolutions(plan).items()} for plan in plans)
+@pytest.mark.parametrize("precision", algorithms.BITS)
+def test_algorithms_do_not_depend_on_threads(precision):
+    plans = [plan_of(network("yolov4-tiny", threads=n, precision=precision)) for n in (1, 2, 64)]
+    one, two, many = (
+        {i: (s.label, s.arithmetic) for i, s in convolutions(plan).items()} for plan in plans
+    )
     assert one == two == many
-    assert any("winograd" in label for label in one.values())
+    assert any("winograd" in label for label, _ in one.values())
+
+
+def selected(net, target, precision):
+    results = [net.program.outputs[i] for i in net.graph.outputs]
+    return Selection(net.program, results, target, 2, precision).stages
+
+
+@pytest.mark.parametrize("name", ["yolov3-tiny", "yolov7-tiny", "yolov4", "yolo-fastest-1.1"])
+def test_a_coarser_precision_packs_no_more_bytes(name):
+    net = network(name)
+    for target in INSTRUCTION_SETS:
+        finest_first = [selected(net, target, precision) for precision in algorithms.BITS]
+        words = [sum(stage.weight_words for stage in stages) for stages in finest_first]
+        assert words == sorted(words, reverse=True), target.name
+        for precision, stages in zip(algorithms.BITS.values(), finest_first, strict=True):
+            assert min(stage.target.bits for stage in stages) >= precision
+
+
+def test_a_precision_loads_only_its_own_kernels(monkeypatch):
+    monkeypatch.setenv(VARIABLE, runnable()[0].name)
+    for precision, bits in [("float32", 32), ("int16", 16)]:
+        units = plan_of(network("yolov4-tiny", precision=precision)).tape.units
+        assert {unit.target.bits for unit in units} <= {32, bits}
+
+
+def test_tensors_know_their_type():
+    net = network("yolov3-tiny_xnor")
+    stages = selected(net, TARGETS["avx512-vnni"], "int8")
+    assert {stage.output.type for stage in stages} == {"float32", "int8", "sign"}
+    for stage in stages:
+        if stage.label == "quantize":
+            assert stage.output.bytes < 0.3 * stage.source.bytes
+
+
+def test_callers_beyond_the_bound_wait_for_working_memory():
+    memory, inside, release, seen = WorkingMemory(64, 64, 1, most=2), Semaphore(0), Event(), set()
+
+    def borrow():
+        with memory.borrow() as (arena, _):
+            seen.add(arena.ctypes.data)
+            inside.release()
+            assert release.wait(60)
+
+    with ThreadPoolExecutor(8) as threads:
+        calls = [threads.submit(borrow) for _ in range(8)]
+        assert inside.acquire(timeout=60)
+        assert inside.acquire(timeout=60)
+        assert not inside.acquire(timeout=0.2)
+        release.set()
+    assert [call.result() for call in calls] == [None] * 8
+    assert len(seen) == 2
+
+
+def test_the_cache_size_is_the_share_of_one_core(tmp_path):
+    assert own_cache_bytes(tmp_path) == 1 << 20
+    for size, sharers, twins, share in [
+        ("2048K", "00,03", "03", 2 << 20),
+        ("2048K", "f0", "10", 1 << 19),
+    ]:
+        files = {
+            "cache/index2/size": size,
+            "cache/index2/shared_cpu_map": sharers,
+            "topology/thread_siblings": twins,
+        }
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+        assert own_cache_bytes(tmp_path) == share
 
 
 @pytest.mark.parametrize("threads", [16, 64])
@@ -54,11 +131,9 @@ def test_routes_are_not_copied():
     assert not [s for s in stages_of(plan) if s.label == "copy" and s.output.parent]
 
 
-def test_between_xnor_layers_only_bits_reach_memory():
-    plan = plan_of(network("yolov3-tiny_xnor", threads=2))
-    signs = [stage for stage in stages_of(plan) if stage.label == "signs"]
-    in_memory = {value for step in plan.steps for value in step.values}
-    assert not {stage.source for stage in signs[:4]} & in_memory
+def test_between_xnor_layers_there_are_only_bits():
+    layers = convolutions(plan_of(network("yolov3-tiny_xnor")))
+    assert {layers[index].output.type for index in (2, 4, 6, 10, 12)} == {"sign"}
 
 
 def test_buffers_are_reused():
@@ -81,10 +156,10 @@ def test_resizing_repacks_only_what_changes_and_compiles_nothing(monkeypatch):
 
 def test_transformed_weights_keep_to_their_budget():
     net = network("yolov4", size=608)
-    for target in TARGETS.values():
-        schemes = algorithms.choose_schemes(net.program, target).items()
-        extra = sum(net.program[t].op.filters.raw.size * (c.floats / 9 - 1) for t, c in schemes)
-        assert 0.9 < extra / net.graph.params / algorithms.GROWTH <= 1
+    for target in INSTRUCTION_SETS:
+        stages = selected(net, target, "float32")
+        extra = sum(stage.weight_words for stage in stages) / net.graph.params - 1
+        assert 0.9 < extra / algorithms.EXTRA_PER_WEIGHT_BYTE <= 1.001  # With the padding.
 
 
 def test_too_much_memory_is_refused(monkeypatch):
@@ -98,12 +173,13 @@ def test_only_layers_that_half_fill_a_vector_get_a_shorter_one():
     net = network("yolo-fastest-1.1")
     results = [net.program.outputs[i] for i in net.graph.outputs]
     for name, expected in ("avx512", {4, 8}), ("avx2", set()), ("neon", set()):
-        found = find_convolutions(net.program, results, TARGETS[name])
+        found = find_convolutions(net.program, results, TARGETS[name], "float32")
         narrow = [conv for conv in found if conv.target != TARGETS[name]]
         assert {len(conv.op.filters) for conv in narrow} == expected
 
 
 def test_large_layers_keep_their_weights_half_transformed():
     program = network("yolov3").program
-    for target in TARGETS.values():
-        assert any(choice.lean for choice in algorithms.choose_schemes(program, target).values())
+    for target in INSTRUCTION_SETS:
+        choices = algorithms.choose_algorithms(program, target, "float32")
+        assert any(choice.half_transformed for choice in choices.values())

@@ -107,4 +107,4 @@ def pack_panel(p: PackPanel) -> None:
             for tap in range(p.taps):
                 weight = raw[tap] * p.scale[index]
                 # Dead filters decay to denormals, which some CPUs multiply a hundred times slower.
-                out[tap * p.out_tap] = weight if abs(weight) >= SMALLEST else 0
+                out[tap * p.out_tap] = 0 if abs(weight) < SMALLEST else weight

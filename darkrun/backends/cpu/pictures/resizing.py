@@ -8,13 +8,10 @@ from numpy.typing import NDArray
 
 from darkrun.backends.cpu.memory import allocate, whole_lines
 from darkrun.backends.cpu.pictures.kernels.calls import WORD_CHANNELS, Resize
-from darkrun.backends.cpu.plan import COMMON_UNITS
 from darkrun.backends.placement import MARGIN, Placement
-from darkrun.native import library
 from darkrun.native.abi import (
     FIRST_FREE_SLOT,
     SCRATCH,
-    UNITS,
     BytePtr,
     Call,
     FloatPtr,
@@ -60,7 +57,6 @@ def fit(pixels: NDArray[np.uint8], placement: Placement, threads: int | None) ->
 def _resizing(
     placement: Placement, channels: int, strides: tuple[int, ...], plane: int, target: Target
 ) -> _Resizing:
-    library.require([*COMMON_UNITS, UNITS[Resize]], target)  # A first run compiles all at once.
     columns, rows, (line, pixel, channel) = placement.columns, placement.rows, strides
     width, height, out_line = len(columns.first), len(rows.first), placement.input[0]
     padded = whole_lines(width)

@@ -24,7 +24,7 @@ _HALF_TRANSFORMS = {  # From a filter's nine taps to G·g.
 
 
 @dataclass(eq=False, kw_only=True)
-class LeanWinograd(Winograd):
+class HalfTransformedWinograd(Winograd):
     """Keeps three floats for each row of points, and expands them in the cache just before use.
 
     A panel is packed as [row of points][depth][3][panel].
@@ -32,7 +32,7 @@ class LeanWinograd(Winograd):
 
     @property
     def label(self) -> str:
-        return f"lean {super().label}"
+        return f"half-transformed {super().label}"
 
     @property
     def weight_words(self) -> int:
