@@ -53,9 +53,19 @@ class Target:
         return self.rate * (1 if self.bits == 32 else 0.9)
 
     @property
-    def short_weights(self) -> bool:
-        """Whether two products of bytes must fit 16 bits, which leaves a weight seven."""
+    def sums_pairs_in_shorts(self) -> bool:
+        """Whether two products of bytes meet in 16 bits, where they could saturate."""
         return self.bits == 8 and "avx2" in self.needs and not self.vnni
+
+    @property
+    def largest_integer(self) -> int:
+        """Of an input or a weight. Two products of 90 and an input stored as 180 fit 16 bits."""
+        return 90 if self.sums_pairs_in_shorts else int(2 ** (self.bits - 1) - 1)
+
+    @property
+    def input_offset(self) -> int:
+        """x86 multiplies unsigned bytes by signed ones, so there an input is stored this high."""
+        return self.largest_integer if self.bits == 8 and self.family == "x86" else 0
 
     @property
     def word_popcount(self) -> bool:
@@ -81,7 +91,9 @@ class Target:
         """The pixels down a register tile. Past eight, their addresses no longer fit registers."""
         if self.family == "arm" and vectors == 4:  # Every row's input takes a register there.
             return 5
-        if self.short_weights and self.registers == 16 and vectors == 2:  # A constant takes one.
+        if (
+            self.sums_pairs_in_shorts and self.registers == 16 and vectors == 2
+        ):  # A constant takes one.
             return 5
         return min(8, self.registers * 3 // 4 // vectors, 6 if vectors > 2 else 8)
 

@@ -140,7 +140,7 @@ def _integer_options(op: Conv, shape: Shape, floats: Target, bits: int) -> Itera
     each_pixel += direct_cycles(words, target) * count / target.lanes
     cycles = shape.h * shape.w * each_pixel
     yield _option(Choice(bits=target.bits), cycles, (PANEL_HEADER + words) * count)
-    if target.short_weights:  # Too coarse for what Winograd does to rounding.
+    if target.sums_pairs_in_shorts:  # Too coarse for what Winograd does to rounding.
         target = shorts
     for tiling in _tilings(op, shape, target.bits):
         words = tiling.scheme.points * (PANEL_HEADER + target.words(depth)) * count

@@ -65,13 +65,9 @@ def multiply(rows, steps, zeros, weights, filter_steps):
     return (rows - zeros[:, None]) @ weights * steps[:, None] * filter_steps
 
 
-def input_offset(target):
-    return 128 * (target.bits == 8 and target.family == "x86")
-
-
 def integers_of(rows, target):
-    stored = rows[..., ROW_HEADER:].view("u1" if input_offset(target) else f"i{target.bits // 8}")
-    return stored.astype(np.int64) - input_offset(target)
+    stored = rows[..., ROW_HEADER:].view("u1" if target.input_offset else f"i{target.bits // 8}")
+    return stored.astype(np.int64) - target.input_offset
 
 
 def assert_nearest(integers, exact):
@@ -148,10 +144,14 @@ def test_quantizing_tiles(narrow, guards, rng):
 def test_quantizing_filters(narrow, guards, depth, rng):
     weights = rng.standard_normal((depth, 2 * narrow.lanes), np.float32)
     weights[:, 0], weights[:, 1] = 1, -abs(weights[:, 1])
+    weights[::2, 2] = 0
     panel, got, asked = run_quantize_panel(weights, narrow, guards)
     want, steps = quantize_filters(weights.astype(np.float64), asked.levels, 1 / asked.per_total)
     assert_allclose(panel[1], steps, rtol=5e-4)
-    assert_nearest(got, want * steps / panel[1])
+    want *= steps / panel[1]
+    lost = np.cumsum(want - got, axis=0) - (want - got)  # Before each weight.
+    nudged = (want + lost / np.arange(depth + 1, 1, -1)[:, None]).clip(-asked.levels, asked.levels)
+    assert_nearest(got, np.where(want == 0, 0, nudged))
     assert_array_equal(panel[2], -got.sum(0))
     assert abs(got).sum(0).max() * input_levels(depth, narrow) < 2**31
 

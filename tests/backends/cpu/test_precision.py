@@ -23,11 +23,13 @@ each_precision = pytest.mark.parametrize("precision", MOST_MOVE)
 
 
 @pytest.fixture(
-    params={t.with_bits(8).short_weights: t.name for t in runnable()[::-1] if t.lanes > 4}.values()
+    params={
+        t.with_bits(8).sums_pairs_in_shorts: t.name for t in runnable()[::-1] if t.lanes > 4
+    }.values()
     or [runnable()[0].name]
 )
-def weight_bits(request, monkeypatch):
-    """The best instruction set with eight bits for a weight, and the best with seven."""
+def byte_range(request, monkeypatch):
+    """The best instruction set that uses all of a byte, and the best that cannot."""
     monkeypatch.setenv(VARIABLE, request.param)
 
 
@@ -42,7 +44,7 @@ def cfg_of(shared, name):
 
 @each_precision
 @pytest.mark.parametrize("name", [*COCO, "yoloface-500k-v2", "tiny-darknet"])
-def test_scores_move_little(name, precision, weight_bits, shared, pictures):
+def test_scores_move_little(name, precision, byte_range, shared, pictures):
     mean, largest = moves(cfg_of(shared, name), pictures, precision)
     assert mean <= MOST_MOVE[precision][0]
     assert largest <= MOST_MOVE[precision][1]
@@ -56,7 +58,7 @@ def test_scores_move_little(name, precision, weight_bits, shared, pictures):
         ("mnist-xnor", "mnist", 0.01),
     ],
 )
-def test_accuracy_holds(name, data, in_int16, weight_bits, shared):
+def test_accuracy_holds(name, data, in_int16, byte_range, shared):
     def accuracy(precision):
         network = darkrun.load(cfg_of(shared, name), precision=precision)
         scored = network.evaluate(shared / "images" / f"{data}.list")
@@ -67,7 +69,7 @@ def test_accuracy_holds(name, data, in_int16, weight_bits, shared):
     assert accuracy("int8") >= exact - 0.015
 
 
-def test_a_deep_trained_network(weight_bits, pictures):
+def test_a_deep_trained_network(byte_range, pictures):
     errors = resnet_errors(pictures)
     assert errors["int16"] <= 0.009
     assert errors["int8"] <= 0.1

@@ -9,10 +9,7 @@ from darkrun.native.entry import TARGET
 from darkrun.native.intrinsics import call_llvm, instruction, word
 from darkrun.native.simd import FLOATS, INTS, LANES, lanewise, unpack
 
-BITS, PER_WORD = TARGET.bits, TARGET.per_word
-
-# x86 multiplies unsigned bytes by signed ones, so there an input is stored this much too high.
-INPUT_OFFSET = 128 if BITS == 8 and TARGET.family == "x86" else 0
+BITS, PER_WORD, INPUT_OFFSET = TARGET.bits, TARGET.per_word, TARGET.input_offset
 
 FACTORS = ir.VectorType(ir.IntType(BITS), PER_WORD * LANES)
 SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
@@ -52,7 +49,7 @@ def dot(builder: Any, x: Any, w: Any, sums: Any) -> Any:
     )
     if TARGET.vnni:
         sums = _dot_vnni(builder, x, w, sums)
-    elif TARGET.family == "x86" and (BITS == 16 or TARGET.short_weights):
+    elif TARGET.family == "x86" and (BITS == 16 or TARGET.sums_pairs_in_shorts):
         sums = _dot_in_pairs(builder, x, w, sums)
     elif BITS == 8 and "dotprod" in TARGET.needs:
         sums = call_llvm(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", INTS, sums, w, x)
@@ -67,8 +64,10 @@ def as_float(builder: Any, integers: Any) -> Any:
 
 
 @lanewise
-def as_integer(builder: Any, whole: Any) -> Any:
-    return builder.bitcast(builder.fptosi(whole, INTS), FLOATS)
+def times_offset(builder: Any, whole: Any) -> Any:
+    """A whole float times ``INPUT_OFFSET``, as an integer. A float could not hold the product."""
+    product = builder.mul(builder.fptosi(whole, INTS), INTS([INPUT_OFFSET] * LANES))
+    return builder.bitcast(product, FLOATS)
 
 
 @lanewise

@@ -7,10 +7,22 @@ from darkrun.backends.cpu.kernels.calls import (
     QuantizePanel,
 )
 from darkrun.backends.cpu.kernels.functions import ROUNDER
-from darkrun.backends.cpu.kernels.integers import INPUT_OFFSET, PER_WORD, as_integer, push_factor
+from darkrun.backends.cpu.kernels.integers import PER_WORD, push_factor, times_offset
 from darkrun.backends.cpu.kernels.quantizing import SMALLEST_STEP, quantize_rows
-from darkrun.native.entry import kernel
-from darkrun.native.simd import LANES, fma, full, load, magnitude, maximum, store
+from darkrun.native.abi import FloatPtr
+from darkrun.native.entry import inline, kernel
+from darkrun.native.simd import (
+    LANES,
+    Block,
+    fma,
+    full,
+    if_equal,
+    load,
+    magnitude,
+    maximum,
+    minimum,
+    store,
+)
 
 CACHED_FLOATS = 3072  # As many as are still in the nearest cache when they are read again.
 
@@ -29,6 +41,24 @@ def quantize(q: Quantize) -> None:
             quantize_rows(Quantize(x, q.x_pixel, 0, out, q.out_pixel, 0, *size, *taps), False)
 
 
+@inline
+def round_filters(p: QuantizePanel, inverse: Block, out: FloatPtr) -> Block:
+    """Round the weights in ``p.room``, and give minus their total.
+
+    Inputs are mostly of one sign, so an error in a filter's total moves every pixel the same way.
+    Each weight therefore takes its share of what rounding has lost so far. Zeros stay zeros.
+    """
+    total, lost, factors = full(0, 1, 1), full(0, 1, 1), full(0, 1, 1)
+    for k in range(p.depth):
+        exact = load(p.room + k * LANES) * inverse
+        nudged = minimum(p.levels, maximum(-p.levels, fma(lost, 1 / (p.depth - k + 1), exact)))
+        rounded = if_equal(exact, 0, ROUNDER, nudged + ROUNDER)
+        whole, factors = rounded - ROUNDER, push_factor(factors, rounded)
+        total, lost = total - whole, (lost + exact) - whole
+        store(out + k // PER_WORD * p.width, factors)
+    return total
+
+
 @kernel
 def quantize_panel(p: QuantizePanel) -> None:
     for point in range(p.points):
@@ -44,12 +74,8 @@ def quantize_panel(p: QuantizePanel) -> None:
                 largest, total = maximum(largest, size), fma(size, p.per_total, total)
             # A NaN stays in the total, and the last operand is the one that carries it on.
             step = maximum(SMALLEST_STEP, maximum(largest / p.levels, total))
-            inverse, total, factor = 1 / step, full(0, 1, 1), full(0, 1, 1)
             out = p.out + (point * p.out_point + lane)
-            for k in range(p.depth):
-                rounded = fma(load(p.room + k * LANES), inverse, ROUNDER)
-                total, factor = total - (rounded - ROUNDER), push_factor(factor, rounded)
-                store(out + (PANEL_HEADER + k // PER_WORD) * p.width, factor)
-            store(out, as_integer(total * INPUT_OFFSET))
+            total = round_filters(p, 1 / step, out + PANEL_HEADER * p.width)
+            store(out, times_offset(total))
             store(out + p.width, step)
             store(out + 2 * p.width, total)

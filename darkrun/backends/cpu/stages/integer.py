@@ -28,7 +28,7 @@ _ONE = lengthened([1], 1)
 
 def input_levels(terms: int, target: Target) -> int:
     """The largest integer of an input. This share of a sum's 31 bits gives the least rounding."""
-    return min(2 ** (target.bits - 1) - 1, math.isqrt(2**33 // terms))
+    return min(target.largest_integer, math.isqrt(2**33 // terms))
 
 
 def row_words(taps: int, channels: int, target: Target) -> int:
@@ -50,10 +50,9 @@ def quantize_panel(
     ``factors`` is a matrix with its points and taps. Scratch memory after ``x`` is used too.
     """
     matrix, points, taps = factors
-    levels = 64 if target.short_weights else 2 ** (target.bits - 1) - 1
-    most_total = 0.99 * 2**31 / input_levels(depth, target) - depth / 2  # Less what rounding adds.
+    most_total = 0.99 * 2**31 / input_levels(depth, target) - depth  # Less what rounding adds.
     room, each = x + depth * taps * width, (PANEL_HEADER + target.words(depth)) * width
-    sizes = depth, taps, width, matrix, points, levels, 1 / most_total
+    sizes = depth, taps, width, matrix, points, target.largest_integer, 1 / most_total
     return Call(calls.QuantizePanel(x, *sizes, room, out, each), target=target)
 
 
