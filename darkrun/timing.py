@@ -19,7 +19,7 @@ _LEAST_RUNS = 5
 def measure(network: Engine, *, seconds: float = 3, layers: bool = False) -> dict[str, Any]:
     """Time ``forward`` on one seeded picture. Gives what ``darkrun bench --json`` prints."""
     backend = network.backend
-    if layers and backend.name != "cpu":
+    if layers and not backend.uses_threads:
         raise ArgumentError("only the cpu backend times its layers", "leave out --layers")
     x = np.random.default_rng(0).random((1, *network.graph.input_shape), np.float32)
     network.reset()

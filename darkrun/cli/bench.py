@@ -56,7 +56,11 @@ def command(
     network = load(graph, found or random_weights(graph), **loading)
     report = timing.measure(network, seconds=seconds, layers=layers)
     report["weights"] = str(found or "random")
-    click.echo(json.dumps(report) if as_json else "\n".join(_table(report) + _totals(report)))
+    click.echo(
+        json.dumps(report)
+        if as_json
+        else "\n".join(_table(report) + _totals(report, network.backend.uses_threads))
+    )
 
 
 def _table(report: dict[str, Any]) -> list[str]:
@@ -73,9 +77,9 @@ def _table(report: dict[str, Any]) -> list[str]:
     return [*lines, "", f"limit    billions of operations a second: {limits}"]
 
 
-def _totals(report: dict[str, Any]) -> list[str]:
+def _totals(report: dict[str, Any], uses_threads: bool) -> list[str]:
     channels, height, width = report["input"]
-    threads = f" with {counted(report['threads'], 'thread')}" * (report["backend"] == "cpu")
+    threads = f" with {counted(report['threads'], 'thread')}" * uses_threads
     weights = ", on random weights" * (report["weights"] == "random")
     runner = f"{report['backend']}{threads}, in {report['precision']}"
     return [

@@ -24,7 +24,7 @@ _NATIVE = Path(__file__).resolve().parent
 @cache
 def fingerprint(package: str) -> str:
     """Covers all that a package's kernels can import, as this process first saw it."""
-    digest = hashlib.sha256(f"{llvmlite.__version__} {binding.get_process_triple()}".encode())
+    digest = hashlib.sha256()
     for folder in (_NATIVE, _NATIVE.parents[1].joinpath(*package.split("."))):
         for source in sorted(folder.glob("*.py")):
             digest.update(source.read_bytes())
@@ -33,7 +33,8 @@ def fingerprint(package: str) -> str:
 
 def entry(unit: str, target: Target) -> Path:
     package, _, module = unit.rpartition(".")
-    return named_entry(f"{module}-{target.name}", f"{fingerprint(package)} {unit}")
+    system = f"{llvmlite.__version__} {binding.get_process_triple()}"
+    return named_entry(f"{module}-{target.name}", f"{fingerprint(package)} {unit} {system}")
 
 
 def named_entry(name: str, recipe: str) -> Path:

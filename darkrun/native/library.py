@@ -27,8 +27,9 @@ from darkrun.support.locks import ForkSafe
 
 log = logging.getLogger("darkrun")
 
-# The child takes this process's path. With -m it would import from the working folder too.
-_CHILD = "import sys; sys.path[:] = {!a}; import darkrun.native.compiler as c; c.main({!a}, {!a})"
+# With -m, the child would import from the working folder too.
+_CHILD = "import sys; sys.path[{}] = {!a}; import darkrun.native.compiler as c; c.main({!a}, {!a})"
+PYTHON_VARIABLE = "DARKRUN_COMPILER_PYTHON"  # Names another Python to compile with.
 TARGET_VARIABLE = "DARKRUN_COMPILING_FOR"  # Tells the child. Unlike a user, it may name any target.
 _MOST_CHILDREN = 4
 
@@ -117,8 +118,11 @@ def _start_compiler(
     environment = {key: value for key, value in os.environ.items() if not key.startswith("NUMBA_")}
     environment["NUMBA_OPT"] = "0"  # The compiler optimises once, for the target, afterwards.
     environment[TARGET_VARIABLE] = target.name
-    path = [os.path.abspath(entry) for entry in sys.path]
-    command = [sys.executable, "-c", _CHILD.format(path, modules, folder)]
+    if python := os.environ.get(PYTHON_VARIABLE):  # It keeps its own packages, and gains darkrun.
+        path = "len(sys.path):", [str(Path(__file__).resolve().parents[2])]
+    else:
+        python, path = sys.executable, (":", [os.path.abspath(entry) for entry in sys.path])
+    command = [python, "-c", _CHILD.format(*path, modules, folder)]
     output = stack.enter_context(TemporaryFile())  # noqa: SIM115
     try:
         child = subprocess.Popen(
@@ -143,5 +147,8 @@ def _collect(unit: Unit, folder: str) -> bytes:
 
 
 def _failure(reason: str) -> BackendError:
-    cure = f"check that {sys.executable} is a Python that can import numba"
+    python = os.environ.get(PYTHON_VARIABLE) or sys.executable
+    cure = (
+        f"check that {python} is a Python that can import numba, or name one in {PYTHON_VARIABLE}"
+    )
     return BackendError(f"the kernels could not be compiled ({reason})", cure)

@@ -54,15 +54,21 @@ def quantize(rows, levels, symmetric=False):
     return rows / steps[..., None] + zeros[..., None], steps, zeros
 
 
-def quantize_filters(weights, levels, most_total):
-    """The twin of ``quantize_panel``: the integers before rounding, and the steps."""
-    steps = np.maximum(abs(weights).max(0) / levels, abs(weights).sum(0) / most_total)
-    return weights / steps, steps
+def filter_steps(weights, levels, most_total):
+    """With ``nudged``, the twin of ``quantize_panel``. Filters are columns."""
+    return np.maximum(abs(weights).max(0) / levels, abs(weights).sum(0, np.float64) / most_total)
 
 
-def multiply(rows, steps, zeros, weights, filter_steps):
+def nudged(exact, integers, levels):
+    """What each weight is rounded from, given how those before it were."""
+    lost = np.cumsum(exact - integers, axis=0) - (exact - integers)
+    shares = lost / np.arange(len(exact) + 1, 1, -1)[:, None]
+    return np.where(exact == 0, 0, exact + shares).clip(-levels, levels)
+
+
+def multiply(rows, steps, zeros, weights, scales):
     """The twin of the matrix kernel."""
-    return (rows - zeros[:, None]) @ weights * steps[:, None] * filter_steps
+    return (rows - zeros[:, None]) @ weights * steps[:, None] * scales
 
 
 def integers_of(rows, target):
@@ -146,12 +152,8 @@ def test_quantizing_filters(narrow, guards, depth, rng):
     weights[:, 0], weights[:, 1] = 1, -abs(weights[:, 1])
     weights[::2, 2] = 0
     panel, got, asked = run_quantize_panel(weights, narrow, guards)
-    want, steps = quantize_filters(weights.astype(np.float64), asked.levels, 1 / asked.per_total)
-    assert_allclose(panel[1], steps, rtol=5e-4)
-    want *= steps / panel[1]
-    lost = np.cumsum(want - got, axis=0) - (want - got)  # Before each weight.
-    nudged = (want + lost / np.arange(depth + 1, 1, -1)[:, None]).clip(-asked.levels, asked.levels)
-    assert_nearest(got, np.where(want == 0, 0, nudged))
+    assert_allclose(panel[1], filter_steps(weights, asked.levels, 1 / asked.per_total), rtol=5e-4)
+    assert_nearest(got, nudged(weights * (1 / panel[1]), got, asked.levels))
     assert_array_equal(panel[2], -got.sum(0))
     assert abs(got).sum(0).max() * input_levels(depth, narrow) < 2**31
 

@@ -54,7 +54,7 @@ def round_filters(p: QuantizePanel, inverse: Block, out: FloatPtr) -> Block:
         nudged = minimum(p.levels, maximum(-p.levels, fma(lost, 1 / (p.depth - k + 1), exact)))
         rounded = if_equal(exact, 0, ROUNDER, nudged + ROUNDER)
         whole, factors = rounded - ROUNDER, push_factor(factors, rounded)
-        total, lost = total - whole, (lost + exact) - whole
+        total, lost = total - whole, lost + (exact - whole)
         store(out + k // PER_WORD * p.width, factors)
     return total
 
