@@ -9,6 +9,7 @@ from contextlib import suppress
 from llvmlite import binding
 
 from darkrun.native import cache, entry
+from darkrun.native.intrinsics import DISGUISE
 from darkrun.native.library import Unit, result_file
 from darkrun.native.target import Target, runnable
 
@@ -49,7 +50,8 @@ def optimized_module(unit: str, machine: binding.TargetMachine) -> binding.Modul
     importlib.import_module(unit)
     for name, compile_kernel in entry.KERNELS[unit].items():
         compiled = compile_kernel()
-        part = binding.parse_assembly(_marked_for_inlining(compiled.inspect_llvm()))
+        text = compiled.inspect_llvm().replace(f"@{DISGUISE}", "@")
+        part = binding.parse_assembly(_marked_for_inlining(text))
         part.triple, part.data_layout = module.triple, module.data_layout
         for variable in part.global_variables:
             if not variable.is_declaration:

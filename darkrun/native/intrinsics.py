@@ -4,9 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+# Numba also compiles each kernel for this machine, which may lack the target's instructions. It
+# sees them as ordinary functions with this before their names, which the compiler then removes.
+DISGUISE = "disguised."
 
 
 def instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -41,5 +45,8 @@ def word(value: Any) -> Any:
 
 
 def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    if name.startswith(("llvm.x86.", "llvm.aarch64.")):
+        name = DISGUISE + name
+        binding.add_symbol(name, 1)  # Numba's own code must link, but is never run.
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)

@@ -94,10 +94,10 @@ class Selection:
         if conv.addend is not None:
             own["other"] = self._value(conv.addend)
         if isinstance(op, ops.BinaryConv):
-            bits = self._signs_of(self._value(source))
+            signs = self._signs_of(self._value(source))
             if as_signs:
-                return self._add(binary.XnorToSigns, bits, binary.signs(shape, self.target), **own)
-            return self._add(binary.Xnor, bits, shape, **own)
+                return self._add(binary.XnorToSigns, signs, binary.signs(shape, self.target), **own)
+            return self._add(binary.Xnor, signs, shape, **own)
         if conv.stem:
             return self._add(direct.Stem, self._inputs[source], shape, **own)
         x = self._value(source)

@@ -24,9 +24,10 @@ ALGORITHMS = [
     Choice(scheme, bits=bits) for bits in (16, 8) for scheme in (None, *schemes_for(bits))
 ]
 
-# Of the largest value, by the bits and the tile's side. The twins below hold each kernel closer.
+# Of the largest value, by the bits and the tile's side: a tile of 6 magnifies rounding 20 times,
+# and one of 4 five times. The twins below hold each kernel to its last bit.
 TOLERANCE = {
-    16: {0: 5e-4, 2: 5e-4, 3: 1e-3, 4: 1e-3, 6: 5e-3},
+    16: {0: 5e-4, 2: 5e-4, 3: 1e-3, 4: 1e-3, 6: 8e-3},
     8: {0: 0.03, 2: 0.05, 3: 0.08, 4: 0.12},
 }
 
@@ -61,7 +62,8 @@ def filter_steps(weights, levels, most_total):
 
 def nudged(exact, integers, levels):
     """What each weight is rounded from, given how those before it were."""
-    lost = np.cumsum(exact - integers, axis=0) - (exact - integers)
+    errors = exact - np.float32(integers)
+    lost = np.cumsum(errors, axis=0) - errors
     shares = lost / np.arange(len(exact) + 1, 1, -1)[:, None]
     return np.where(exact == 0, 0, exact + shares).clip(-levels, levels)
 

@@ -188,4 +188,6 @@ class IntegerWinograd(Winograd):
         levels = input_levels(self._terms, self.target)
         own = room, self.staging_point, self.source.shape.c, levels
         for call in super().transform(tiles, run, x, out, room):
-            yield call._replace(arguments=calls.TransformInput(*call.arguments[: -len(own)], *own))
+            yield call._replace(
+                arguments=calls.TransformInput._make(call.arguments[: -len(own)] + own)
+            )
