@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from darkrun.backends import Backend, default_precision
@@ -17,7 +19,8 @@ from darkrun.media.pictures import Picture, read_pixels, source_of
 from darkrun.media.sources import find, with_copies
 from darkrun.pipeline import questions
 from darkrun.pipeline.loop import outcomes, successes
-from darkrun.pipeline.work import Worker
+from darkrun.pipeline.tracking import Tracking, for_tracker
+from darkrun.pipeline.work import Task, Worker
 from darkrun.program.heads import decodable_heads
 from darkrun.pytorch import require_torch
 from darkrun.scoring import evaluation
@@ -25,7 +28,7 @@ from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.scoring.comparison import Trial
 from darkrun.scoring.dataset import Data, read_dataset
 from darkrun.scoring.report import check_report, write_report
-from darkrun.support.arguments import fraction
+from darkrun.support.arguments import fraction, switch
 from darkrun.support.errors import ArgumentError, DarkrunError, PathLike
 from darkrun.vision import classifier
 from darkrun.vision.classes import Classes, NamedEngine, class_numbers
@@ -108,6 +111,8 @@ class Network(NamedEngine):
         *,
         on_error: Callable[[DarkrunError], object] | None = None,
         bgr: bool = False,
+        track: bool = False,
+        pictures: bool = False,
         **options: Any,
     ) -> Iterator[Detections]:
         """``detect``, with the same options, for each picture and frame, lazily and in order.
@@ -115,13 +120,24 @@ class Network(NamedEngine):
         ``sources`` is one, or any iterable, of: a picture, a folder, a glob, a list file, a video,
         a camera's number, a stream's address. Another thread iterates it and reads a few ahead.
         A bad source raises, unless its error can go to ``on_error``.
+        ``track`` gives the objects of each video a ``track_id``, and ``pictures`` keeps the pixels.
         """
         decodable_heads(self.graph)
-        worker = Worker(self, partial(questions.detections, DetectOptions.checked(self, **options)))
+        chosen, track = DetectOptions.checked(self, **options), switch(track, "track")
+        worker = Worker(
+            self, partial(questions.detections, for_tracker(chosen) if track else chosen)
+        )
         if on_error is not None and not callable(on_error):
             raise ArgumentError(f"on_error is {on_error!r}", "give a function, such as print")
-        items = with_copies(find(sources), self.graph.input_shape.c, bgr)
-        return (found for found, _ in successes(outcomes(worker, items), on_error))
+        channels, pictures = self.graph.input_shape.c, switch(pictures, "pictures")
+        items = with_copies(find(sources), 3 if pictures and channels == 1 else channels, bgr)
+        results = outcomes(worker, items, partial(Task, rgb=pictures, tracked=track))
+        if track:
+            results = Tracking(chosen, {}, {}).follow(results)
+        return (
+            replace(found, picture=np.ascontiguousarray(outcome.rgb)) if pictures else found
+            for found, outcome in successes(results, on_error)
+        )
 
     def classify(self, picture: Picture, *, top: int = 5, bgr: bool = False) -> Classification:
         """The ``top`` likeliest classes of a picture."""

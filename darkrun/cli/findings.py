@@ -1,6 +1,6 @@
 """What ``darkrun infer`` prints for people."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from darkrun.cli.terminal import counted
@@ -22,6 +22,10 @@ def describe_result(result: Result) -> str:
         columns |= dict.fromkeys(("x1", "y1", "x2", "y2"), ">")
         for row, found in zip(rows, result, strict=True):
             row += [f"{edge:.0f}" for edge in found.xyxy]
+        if result.track_id is not None:
+            columns["track"] = ">"
+            for row, number in zip(rows, result.track_id.tolist(), strict=True):
+                row.append("-" if number < 0 else str(number))
     return f"{title}\n{table(columns, rows)}" if rows else title
 
 
@@ -36,6 +40,26 @@ def describe_shapes(record: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def describe_totals(sources: Iterable[Mapping[str, Any]]) -> str:
+    """Whole lines, each with its end."""
+    lines = []
+    for source in sources:
+        tracks = source["tracks"]
+        lines.append(f"{source['source']}: {counted(sum(tracks.values()), 'track')}{_by(tracks)}")
+        for name, line in source["lines"].items():
+            ways = (f"{sum(counts.values()):,} {way}{_by(counts)}" for way, counts in line.items())
+            lines.append(f"  line {name}: {', '.join(ways)}")
+        for name, zone in source["zones"].items():
+            entered, seconds = zone["entered"], sum(zone["seconds"].values())
+            stays = f"{sum(entered.values()):,} entered{_by(entered)}, {seconds:,.1f} s inside"
+            lines.append(f"  zone {name}: {stays}")
+    return "".join(f"{printable(line)}\n" for line in lines)
+
+
+def _by(classes: Mapping[str, int]) -> str:
+    return f" ({', '.join(f'{name} {n:,}' for name, n in classes.items())})" if classes else ""
+
+
 def describe_counts(counts: Counts, detector: bool) -> str:
     done = counts.pictures + counts.frames
     parts = [counted(counts.pictures, "picture")] if counts.pictures or not done else []
@@ -47,6 +71,8 @@ def describe_counts(counts: Counts, detector: bool) -> str:
     others = {
         "done before": counts.resumed,
         "unreadable": counts.unreadable,
+        "frames lost or flawed": counts.damaged_frames,
+        "live frames dropped": counts.dropped_frames,
         "not written": counts.unwritten,
     }
     line += "".join(f"; {number:,} {what}" for what, number in others.items() if number)

@@ -47,13 +47,22 @@ _NEEDS = {"resume": "save", "coco_ids": "save", "layer": "tensors"}
     default=30,
     show_default=True,
     metavar="SECONDS",
-    help="How long to try a lost camera or stream again; inf never gives up.",
+    help="How long to wait for a camera or stream that is down; inf never gives up.",
+)
+@click.option("--track", is_flag=True, help="Give each object of a video an id that lasts.")
+@click.option("--line", multiple=True, metavar="NAME=X,Y,X,Y", help="Count crossings of a line.")
+@click.option("--zone", multiple=True, metavar="NAME=X,Y,...", help="Count stays in a polygon.")
+@click.option(
+    "--counts", type=options.PATH, metavar="FILE", help="Totals as .json, events as .csv."
 )
 @options.as_json
 @click.option("--save", type=options.PATH, metavar="FILE", help="Save .jsonl, .csv or COCO .json.")
 @click.option("--coco-ids", type=options.PATH, metavar="FILE", help="Annotations to take ids from.")
 @click.option("--resume", is_flag=True, help="Finish a --save job that was cut short.")
 @click.option("--output", type=options.PATH, help="The annotated picture or video, or a folder.")
+@click.option("--blur", is_flag=True, help="Hide all that lies in each drawn box.")
+@click.option("--no-labels", is_flag=True, help="Draw boxes without their captions.")
+@click.option("--line-width", type=click.IntRange(0), metavar="PIXELS", help="Of the drawn boxes.")
 @click.option("--labels", type=options.PATH, metavar="DIR", help="Write YOLO label files.")
 @click.option("--crops", type=options.PATH, metavar="DIR", help="Write each object, by class.")
 @click.option("--overwrite", is_flag=True, help="Replace the files in those folders, labels too.")
@@ -74,6 +83,7 @@ def command(model: str, sources: Sequence[str], as_json: bool, **flags: Any) -> 
       darkrun infer model.cfg photo.jpg --output found.jpg
       darkrun infer model.cfg model_best.weights photos/ --save found.csv --resume
       darkrun infer yolov4-tiny clip.mp4 --classes person,car --output found.mp4
+      darkrun infer yolov4-tiny clip.mp4 --line door=620,0,620,432 --counts counts.json
       darkrun infer yolov4-tiny 0 --show
     """
     from darkrun.weights.companions import find_weights
@@ -105,6 +115,8 @@ def _check_usage(flags: Flags) -> None:
             raise click.UsageError(f"{_flag(name)} is empty")
         if value == "-":
             raise click.UsageError(f"{_flag(name)} cannot be -, which only a SOURCE can")
+    if flags["blur"] and not (flags["output"] or flags["show"]):
+        raise click.UsageError("--blur needs --output or --show")
     if flags["tensors"] and not flags["tensors"].lower().endswith(".npz"):
         raise click.UsageError("--tensors writes a NumPy archive; end its name with .npz")
 
@@ -125,7 +137,10 @@ def _split_weights(weights: str | None, words: Sequence[str]) -> tuple[str | Non
 
 
 def _uses_findings(flags: Flags) -> bool:
-    return any(flags[key] for key in ("save", "output", "labels", "crops", "show", "scheduler"))
+    tracked = any(flags[key] for key in ("track", "line", "zone", "counts"))
+    return tracked or any(
+        flags[key] for key in ("save", "output", "labels", "crops", "show", "scheduler")
+    )
 
 
 def _has_findings(graph: Graph) -> bool:
@@ -178,7 +193,7 @@ def _print_shapes(record: "Record", as_json: bool) -> None:
 
 
 def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags) -> None:
-    from darkrun.cli.findings import describe_counts, describe_result
+    from darkrun.cli.findings import describe_counts, describe_result, describe_totals
     from darkrun.jobs import Job
     from darkrun.jobs.records import Result, failure_record
     from darkrun.vision.classes import class_list
@@ -198,12 +213,12 @@ def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags
         with progress_bar("infer") as advance:
             job.run(on_result=print_result, on_error=print_error, on_progress=advance)
     except KeyboardInterrupt:
-        click.echo(describe_counts(job.counts, detector), err=True)
+        click.echo(describe_totals(job.totals) + describe_counts(job.counts, detector), err=True)
         raise
     counts = job.counts
     # One bad picture has had its one line.
     met = counts.pictures + counts.frames + counts.resumed
     if met + counts.videos_passed_over + counts.others_passed_over or counts.unreadable != 1:
-        click.echo(describe_counts(counts, detector), err=True)
+        click.echo(describe_totals(job.totals) + describe_counts(counts, detector), err=True)
     if counts.unreadable or counts.unwritten:
         raise click.exceptions.Exit(1)

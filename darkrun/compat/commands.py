@@ -1,11 +1,10 @@
 """What the ``darknet`` command does: each of its subcommands is a function of a ``Run``."""
 
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
@@ -17,10 +16,11 @@ from darkrun.compat import reports
 from darkrun.formats.data import read_data
 from darkrun.formats.files import as_path, write_text, writing_errors
 from darkrun.formats.labels import label_path
-from darkrun.media import video
+from darkrun.media import addresses, video
+from darkrun.media.frames import USUAL_RATE, Moment
 from darkrun.media.inputs import Inputs
 from darkrun.media.pictures import Pixels, size_of
-from darkrun.media.sources import PICTURE_SUFFIXES, STDIN, Item, find, suffix
+from darkrun.media.sources import STDIN, Item, find
 from darkrun.media.viewer import Viewer
 from darkrun.media.writing import save_image
 from darkrun.network import Network
@@ -127,15 +127,18 @@ def detector_test(run: Run) -> None:
 
 
 def detector_demo(run: Run) -> None:
+    from darkrun.media.encoding import writing_video
+
     ask, names = run.survivors(), run.network.names
     target, writer = run.output(run.out_filename) if run.out_filename else None, None
     if target and target.suffix.lower() not in video.WRITTEN_SUFFIXES:
         cure = f"end its name in {listed(video.WRITTEN_SUFFIXES, 'or')}"
-        raise OutputError("its suffix names no format of video", cure, target)
-    run.say(reports.demo_heading(run.source and video.without_password(run.source), run.c))
+        raise OutputError("its suffix names no format of video that darkrun writes", cure, target)
+    run.say(reports.demo_heading(run.source and addresses.without_password(run.source), run.c))
     with _Results(run) as results, _viewer(run) as viewer, ExitStack() as stack:
+        footage = find(run.source or str(run.c), run.encoding)
         start = before = time.perf_counter()
-        for answer in _answers(run, ask, _footage(run), run.fail):
+        for answer in _answers(run, ask, footage, run.fail, sound=target is not None):
             shown = reports.shown(answer.result, names)
             run.say(reports.frame_objects(shown, names, size_of(answer.rgb), run.ext_output))
             results.add(reports.json_entry(shown, names, answer.number, None))
@@ -146,11 +149,9 @@ def detector_demo(run: Run) -> None:
                 continue
             drawn = np.asarray(_drawn(shown, names, answer.rgb))
             if target:
-                rate = answer.item.rate or video.USUAL_RATE
-                writer = writer or stack.enter_context(
-                    video.writing_video(target, target, rate, drawn)
-                )
-                writer.write(drawn)
+                moment = answer.item.moment or Moment((answer.number - 1) / USUAL_RATE)
+                writer = writer or stack.enter_context(writing_video(target, target, drawn, moment))
+                writer.write(drawn, moment)
             if viewer and not viewer.show(drawn, wait=False):
                 break
     run.say(reports.demo_ending(wrote_video=writer is not None))
@@ -191,13 +192,19 @@ def classifier_valid(run: Run) -> None:
 
 
 def _answers(
-    run: Run, ask: questions.Question[T], items: Iterable[Item], on_error: loop.OnError
+    run: Run,
+    ask: questions.Question[T],
+    items: Iterable[Item],
+    on_error: loop.OnError,
+    sound: bool = False,
 ) -> Iterator[_Answer[T]]:
     def timed(network: NamedEngine, item: Item) -> tuple[T, float]:
         start = time.perf_counter()
         return ask(network, item), time.perf_counter() - start
 
-    outcomes = loop.outcomes(Worker(run.network, timed), items, partial(Task, rgb=True))
+    outcomes = loop.outcomes(
+        Worker(run.network, timed), items, partial(Task, rgb=True), sound=sound
+    )
     for done, ((result, seconds), outcome) in enumerate(loop.successes(outcomes, on_error), 1):
         assert outcome.rgb is not None
         yield _Answer(done + len(run.failures), outcome.task.item, result, seconds, outcome.rgb)
@@ -217,18 +224,6 @@ def _pictures(run: Run, ask: questions.Question[T]) -> Iterator[_Answer[T]]:
         yield answer
         run.say(prompt)
     run.say(prompt and "\n")
-
-
-def _footage(run: Run) -> Iterator[Item]:
-    """``demo`` takes an address, a GIF or a file of unknown suffix for a video."""
-    source = run.source or str(run.c)
-    if video.is_stream(source):
-        yield Item(video.without_password(source), source, "live")
-        return
-    for item in find(source, run.encoding):
-        named_file = item.kind == "picture" and item.picture == os.path.expanduser(source)
-        moving = named_file and suffix(source) not in PICTURE_SUFFIXES - {".gif"}
-        yield replace(item, kind="video") if moving else item
 
 
 class _Results:

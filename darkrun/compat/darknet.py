@@ -19,8 +19,8 @@ from darkrun.backends.placement import Placement
 from darkrun.backends.reference import pictures as reference
 from darkrun.compat.unsupported import unsupported
 from darkrun.formats.data import read_data
+from darkrun.media.cameras import opencv
 from darkrun.media.pictures import Pixels, read_pixels, size_of
-from darkrun.media.video import opencv
 from darkrun.network import Network, load
 from darkrun.program.heads import decodable_heads
 from darkrun.support.arguments import fraction, whole_number

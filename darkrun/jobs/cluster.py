@@ -74,7 +74,7 @@ def run_on_cluster(
 
         def submit(task: Task) -> tuple[Task, Any]:
             task = _with_content(task)
-            if task.skip or task.item.error:
+            if task.skip or task.item.error or task.known is not None:
                 return task, None
             with _failures_explained(address):
                 return task, client.submit(_do, name, task, pure=False)

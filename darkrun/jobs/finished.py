@@ -9,7 +9,7 @@ from pathlib import Path
 from darkrun.jobs import saving
 from darkrun.jobs.records import Record, is_record, parsed
 from darkrun.jobs.survey import Survey
-from darkrun.media import video
+from darkrun.media import addresses
 from darkrun.support.errors import OutputError, printable
 
 log = logging.getLogger("darkrun")
@@ -39,7 +39,7 @@ def finished_records(save: Path, sources: Survey, outputs: Collection[str]) -> I
 
 def _locate(save: Path, sources: Survey, outputs: Collection[str], typed: str) -> str | None:
     """The file that ``typed`` meant, in a working folder that the results do not record."""
-    if video.is_stream(typed):
+    if addresses.is_stream(typed):
         return typed
     here, beside = os.path.abspath(typed), os.path.abspath(save.parent / typed)
     likely = [
@@ -48,7 +48,7 @@ def _locate(save: Path, sources: Survey, outputs: Collection[str], typed: str) -
         # An annotated copy has its original's name.
         if os.path.isfile(path) and not any(map(Path(path).is_relative_to, outputs))
     ]
-    if likely or video.is_camera(typed):
+    if likely or addresses.is_camera(typed):
         return max(likely, key=sources.inputs.__contains__, default=here)
     # The job began somewhere else: look for the same path in and above the sources' folders.
     parts = [part for part in Path(os.path.normpath(typed)).parts if part != os.pardir]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from darkrun.formats.files import as_path
 from darkrun.jobs import saving
@@ -16,20 +17,27 @@ from darkrun.jobs.finished import finished_records
 from darkrun.jobs.journal import Journal, Lookup
 from darkrun.jobs.locks import sole_writer
 from darkrun.jobs.outputs import Outputs, is_folder
+from darkrun.jobs.recordings import unused_name
 from darkrun.jobs.records import Result, failure_record
 from darkrun.jobs.settings import digest, settings_of
 from darkrun.jobs.survey import Source, survey
+from darkrun.jobs.tallies import check_counts_file, writing_counts
 from darkrun.media import video
+from darkrun.media.frames import DamageError
+from darkrun.media.live import RECONNECT
 from darkrun.media.sources import Item, as_sources, find, suffix
 from darkrun.media.viewer import Viewer
 from darkrun.network import Network
 from darkrun.pipeline import loop, questions
+from darkrun.pipeline.places import Given, read_places
 from darkrun.pipeline.schedules import Schedule, side_by_side
+from darkrun.pipeline.tracking import Tracking, for_tracker
 from darkrun.pipeline.work import Outcome, Task, Worker
 from darkrun.program.heads import decodable_heads
-from darkrun.support.arguments import whole_number
+from darkrun.support.arguments import switch, whole_number
 from darkrun.support.errors import ArgumentError, DarkrunError, OutputError, PathLike, warn
 from darkrun.vision.classes import Classes
+from darkrun.vision.drawing import Style
 from darkrun.vision.options import DetectOptions
 from darkrun.vision.placement import is_classifier
 from darkrun.vision.results import Detections
@@ -48,6 +56,8 @@ class Counts:
     seconds: float = 0.0
     videos_passed_over: int = 0  # In folders, which give only their pictures.
     others_passed_over: int = 0  # Files in folders and globs that are neither picture nor video.
+    damaged_frames: int = 0  # Lost or flawed, in videos that count as unreadable.
+    dropped_frames: int = 0  # Of cameras and streams, while the network was busy.
 
 
 def _question(network: Network, top: int, options: DetectOptions) -> questions.Question[Result]:
@@ -86,7 +96,7 @@ class Job:
         tile: bool = False,
         top: int = 5,
         every: int = 1,
-        reconnect: float = video.RECONNECT,
+        reconnect: float = RECONNECT,
         encoding: str | None = None,
         save: PathLike | None = None,
         coco_ids: PathLike | None = None,
@@ -97,6 +107,13 @@ class Job:
         overwrite: bool = False,
         show: bool = False,
         scheduler: str | None = None,
+        track: bool = False,
+        line: Given = None,
+        zone: Given = None,
+        counts: PathLike | None = None,
+        blur: bool = False,
+        no_labels: bool = False,
+        line_width: int | None = None,
     ) -> None:
         options = DetectOptions.checked(
             network,
@@ -110,7 +127,21 @@ class Job:
             tile=tile,
         )
         top = whole_number(top, "top", least=1)
-        self._worker = Worker(network, _question(network, top, options))
+        lines, zones = read_places(line, "line"), read_places(zone, "zone")
+        self._counts_file = None if counts is None else as_path(counts, "counts")
+        track = switch(track, "track") or bool(lines or zones or counts)
+        self._style = Style.checked(blur, not switch(no_labels, "no_labels"), line_width)
+        if (track or blur) and not network.graph.heads:
+            cause = "a classifier finds no boxes, which tracking, counting and --blur need"
+            raise ArgumentError(cause, "use a detector", network.graph.path)
+        asked = for_tracker(options) if track else options
+        self._worker = Worker(network, _question(network, top, asked))
+        # None stands for the default, which is all that older journals can have meant.
+        self._video_settings = {
+            "track": track or None,
+            "lines and zones": digest([lines, zones]) if lines or zones else None,
+            "drawing": None if self._style == Style() else vars(self._style),
+        }
         self._settings = partial(settings_of, network, top, options)
         self._every, self._encoding = whole_number(every, "every", least=1), encoding
         if not (isinstance(reconnect, int | float) and reconnect >= 0):
@@ -132,7 +163,11 @@ class Job:
         self._survey.inputs.add([network.graph.path, network.weights.path, coco_ids])
         self._check(network, coco_ids)
         self._ids = CocoIds() if coco_ids is None else AnnotatedIds(coco_ids, network.names)
-        self._outputs = Outputs(self._survey, output, labels, crops, overwrite)
+        self._outputs = Outputs(self._survey, output, labels, crops, overwrite, resume)
+        if track and self._survey.only_pictures and self._survey.pictures:
+            cause = "tracking follows objects from frame to frame, and these are single pictures"
+            raise ArgumentError(cause, "give a video, a camera or a stream")
+        self._tracking = Tracking(options, lines, zones) if track else None
         self._journal: Journal | None = None
         self.counts = Counts()
 
@@ -155,8 +190,18 @@ class Job:
         if self._scheduler is not None and (network.recurrent or self._survey.live):
             what = "a camera or stream" if self._survey.live else "a recurrent network"
             raise ArgumentError(f"{what} runs one frame after another", "leave out --scheduler")
-        if self._survey.live > 1:
-            warn("sources take turns, and a live one does not end", "run a job for each")
+        if counts := self._counts_file:
+            check_counts_file(counts)
+            self._survey.inputs.protect_from(counts)
+            if save and os.path.realpath(save) == os.path.realpath(counts):
+                raise ArgumentError("--save and --counts name one file", "rename one", counts)
+        if self._survey.behind_live:
+            warn("files wait for the cameras and streams before them to end", "name them first")
+
+    @property
+    def totals(self) -> list[dict[str, Any]]:
+        """What has been tracked and counted in each source: the "sources" of ``--counts``."""
+        return self._tracking.totals() if self._tracking else []
 
     def run(
         self,
@@ -180,6 +225,10 @@ class Job:
                 stack.enter_context(sole_writer(self._save))
             total = self._survey.total(self._every) if on_progress else None
             viewer = stack.enter_context(closing(Viewer())) if self._show else None
+            if self._tracking and (path := self._counts_file):
+                live = self._survey.live > 0
+                path = unused_name(path) if live and self._resume else path
+                stack.enter_context(writing_counts(path, self._tracking, live))
             self._begin()
             try:
                 with closing(self._outcomes()) as outcomes:
@@ -187,7 +236,7 @@ class Job:
                         if quitting:  # Only now, since to quit on the last picture is to finish.
                             break
                         item = outcome.task.item
-                        watching = item.kind == "live"
+                        watching = watching if item.error else item.kind == "live"
                         self._deliver(outcome, on_result, on_error or loop.reraise)
                         if on_progress:
                             on_progress(done, total)
@@ -203,6 +252,7 @@ class Job:
     def _begin(self) -> None:
         if save := self._save:
             settings = self._settings() | {"every": self._every} | self._places
+            settings |= self._video_settings
             finished = finished_records(save, self._survey, self._avoid)
             self._journal = Journal(save, settings, self._resume, self._overwrite, finished)
             self._outputs.on_video = self._journal.add_video
@@ -215,7 +265,7 @@ class Job:
             self._outputs.close(finished)
             # A mistyped source must not replace last week's results with none.
             if finished and journal and save and (journal.has_results or not save.exists()):
-                saving.save_records(save, journal.records(), self._ids)
+                saving.save_records(save, journal.records(), self._ids, bool(self._tracking))
             saved = finished
         finally:
             if journal:
@@ -223,14 +273,16 @@ class Job:
 
     def _outcomes(self) -> Generator[Outcome[Result], None, None]:
         items = find(self._sources, self._encoding, self._avoid, self._count_passed_over)
-        return loop.outcomes(
+        outcomes = loop.outcomes(
             self._worker,
             items,
             self._task_for,
             self._schedule(),
             every=self._every,
             reconnect=self._reconnect,
+            sound=self._places["output"] is not None,
         )
+        return self._tracking.follow(outcomes) if self._tracking else outcomes
 
     def _schedule(self) -> Schedule[Result]:
         if self._scheduler is None:
@@ -255,13 +307,20 @@ class Job:
         if journal and item.kind != "live":
             lookup = journal.take(source, item.frame)
             in_video = in_video and not (lookup.done and journal.has_video(source))
-        # A video is written in one go, and a recurrent network's state needs every frame.
-        needed = in_video or (item.frame is not None and self._worker.network.recurrent)
+        # A video is written in one go, and a tracker and a recurrent state need every frame.
+        recurrent, tracked = self._worker.network.recurrent, self._tracking is not None
+        needed = in_video or (item.frame is not None and (recurrent or tracked))
+        known = None
+        if journal and lookup.offset is not None and needed and tracked and not recurrent:
+            known = journal.candidates_at(lookup.offset, source)
         return Task(
             item,
             drawing=outputs.drawing_suffix(item),
             crops=outputs.crop_suffix(item),
             canvas=in_video or (self._show and not lookup.done),
+            style=self._style,
+            tracked=tracked,
+            known=known,
             skip=lookup.done and not needed,
             note=lookup,
         )
@@ -287,12 +346,16 @@ class Job:
             if journal:
                 journal.add(failure_record(outcome.error))
             counts.unreadable += 1
+            if isinstance(outcome.error, DamageError):
+                counts.damaged_frames += outcome.error.frames
             on_error(outcome.error)
         elif result is not None:
             if journal:
-                journal.add(result.to_dict(), lookup.stamp)
+                journal.add(result.to_dict(), lookup.stamp, outcome.candidates)
             counts.pictures += result.frame is None
             counts.frames += result.frame is not None
+            if moment := outcome.task.item.moment:
+                counts.dropped_frames += moment.dropped
             counts.detections += len(result) if isinstance(result, Detections) else 0
             if on_result:
                 on_result(result)

@@ -15,10 +15,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from darkrun.formats.files import replacing, writing_errors
-from darkrun.jobs.records import Record, is_record, parsed
+from darkrun.jobs.records import Record, detections_in, is_record, parsed
 from darkrun.support.errors import OutputError, listed
+from darkrun.vision.results import Detections
 
 VERSION = 1
+_OWN_KEYS = ("path", "stamp", "candidates")  # Those of an entry that are no part of its result.
 
 
 class Lookup(NamedTuple):
@@ -148,10 +150,21 @@ class Journal:
         """Give what ``take`` found its place among this run's records."""
         self._order.append(offset)
 
-    def add(self, record: Record, stamp: str | None = None) -> None:
+    def add(
+        self, record: Record, stamp: str | None = None, candidates: Detections | None = None
+    ) -> None:
+        """``candidates`` are what a tracker was given, and a resumed job gives it again."""
         entry = record | {"path": _absolute(record["source"]), "stamp": stamp}
+        if candidates is not None:
+            entry["candidates"] = candidates.to_dict()["detections"]
         self._order.append(self._append(entry))
         self.has_results |= "error" not in record
+
+    def candidates_at(self, offset: int, source: str) -> Detections | None:
+        (entry,) = self._entries_at([offset])
+        if "candidates" not in entry:
+            return None
+        return detections_in(entry | {"source": source, "detections": entry["candidates"]})
 
     def add_video(self, source: str) -> None:
         """Note that the annotated copy of a video is whole."""
@@ -174,11 +187,14 @@ class Journal:
         return self.records_at(chain(sorted(chain.from_iterable(earlier)), self._order))
 
     def records_at(self, offsets: Iterable[int]) -> Iterator[Record]:
+        for entry in self._entries_at(offsets):
+            yield {key: value for key, value in entry.items() if key not in _OWN_KEYS}
+
+    def _entries_at(self, offsets: Iterable[int]) -> Iterator[Record]:
         with self.path.open("rb") as file:
             for offset in offsets:
                 file.seek(offset)
-                entry = json.loads(file.readline())
-                yield {key: value for key, value in entry.items() if key not in ("path", "stamp")}
+                yield json.loads(file.readline())
 
     def close(self, finished: bool) -> None:
         with suppress(OSError):  # After a full disk, closing tries the last line again.

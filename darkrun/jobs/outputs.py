@@ -2,15 +2,16 @@
 
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from darkrun.formats.files import as_path, replacing, writing_errors
-from darkrun.jobs.locks import sole_writer
+from darkrun.jobs.recordings import DRAFT, Recording, unused_name
 from darkrun.jobs.records import Record, Result, detections_in
 from darkrun.jobs.survey import Survey
-from darkrun.media import own_files, video
+from darkrun.media import addresses, own_files, video
 from darkrun.media.pictures import Pixels
 from darkrun.media.sources import PICTURE_SUFFIXES, Item, find, suffix
 from darkrun.pipeline.work import Outcome
@@ -19,8 +20,7 @@ from darkrun.vision.results import Detections, best_class_only
 
 _DEVICES = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)", re.IGNORECASE)  # On Windows.
 _LONGEST_NAME = 255  # In bytes, on the usual file systems.
-_VIDEO_DRAFT = ".darkrun-partial"
-_LONGEST_GAP = 10  # Seconds for which a live source's last frame stands in for dropped ones.
+_LONGEST_ADDRESS = 99  # As part of a name.
 
 
 def safe_name(text: str) -> str:
@@ -37,10 +37,6 @@ def is_folder(output: PathLike) -> bool:
     return suffix(output) not in PICTURE_SUFFIXES | video.SUFFIXES
 
 
-class _UnfinishedError(Exception):
-    """Raised inside the writing of a video, to make it drop its draft."""
-
-
 class Outputs:
     """Says where each file goes, and writes it whole unless that would destroy one."""
 
@@ -51,8 +47,9 @@ class Outputs:
         labels: PathLike | None,
         crops: PathLike | None,
         overwrite: bool,
+        resume: bool,
     ) -> None:
-        self._sources, self._overwrite = sources, overwrite
+        self._sources, self._overwrite, self._resume = sources, overwrite, resume
         self._output, self._labels, self._crops = (
             None if path is None else as_path(path, "an output") for path in (output, labels, crops)
         )
@@ -60,9 +57,8 @@ class Outputs:
         folders = (None if self._named else self._output, self._labels, self._crops)
         self._folders = [folder for folder in folders if folder]
         self._label_owners: dict[int, int] = {}  # Hashes, since there is one for each picture.
-        self._video_files = ExitStack()
-        self._writer: video.VideoWriter | None = None
-        self._last: Item | None = None  # The frame before, while a video is being written.
+        # By source: the latest frame of each open video, and its copy unless that was refused.
+        self._videos: dict[str | None, tuple[Item, Recording | None]] = {}
         self.on_video: Callable[[str], None] = lambda source: None
         if output is not None and self._named:
             self._check_output_file(output)
@@ -126,10 +122,11 @@ class Outputs:
 
     def _relative_source(self, item: Item) -> Path:
         source = str(item.source)
-        if video.is_stream(source) or video.is_camera(source):
-            return Path(
-                re.sub(r"\W+", "-", f"camera-{source}" if source.isdigit() else source)[:99]
-            )
+        if addresses.is_stream(source) or addresses.is_camera(source):
+            name = re.sub(r"\W+", "-", f"camera-{source}" if source.isdigit() else source)
+            if len(name) > _LONGEST_ADDRESS:  # Cameras may differ only at the end.
+                name = f"{name[: _LONGEST_ADDRESS - 9]}-{zlib.crc32(name.encode()):08x}"
+            return Path(name)
         return self._sources.relative(source)
 
     def _relative(self, item: Item) -> Path:
@@ -149,8 +146,10 @@ class Outputs:
     def write(self, outcome: Outcome[Result]) -> list[OutputError]:
         """Write a picture's files. Returns why some were left out; a failure to write raises."""
         item, refusals = outcome.task.item, []
-        if self._last and not item.follows(self._last):
-            self.close(finished=True)
+        for source, (latest, _) in list(self._videos.items()):
+            ended = latest.moment and latest.moment.last
+            if ended or (source == item.source and not item.follows(latest)):
+                self._close_video(source, finished=True)
         if outcome.canvas is not None and self.in_video(item):
             refusals.append(self._add_frame(item, outcome.canvas))
         if outcome.drawing is not None:
@@ -204,7 +203,7 @@ class Outputs:
         return refusal
 
     def _refusal(self, path: Path, content: bytes | None, item: Item) -> OutputError | None:
-        draft_name = path.name + (_VIDEO_DRAFT if content is None else "")
+        draft_name = path.name + (DRAFT if content is None else "")
         if len(os.fsencode(draft_name)) > _LONGEST_NAME:
             return OutputError("its name would be too long", "give its source a shorter one", path)
         with writing_errors(path):
@@ -221,36 +220,33 @@ class Outputs:
         return OutputError("it exists already, and was kept", "replace it with --overwrite", path)
 
     def _add_frame(self, item: Item, canvas: Pixels) -> OutputError | None:
-        last, self._last = self._last, item
-        if last is None:
+        assert item.moment
+        refusal = None
+        if item.source in self._videos:
+            _, recording = self._videos[item.source]
+        else:
             path = self._drawing_path(item)
-            if refusal := self._refusal(path, None, item):
-                return refusal
-            # A draft that kill -9 leaves is in plain sight, and the next run takes it over.
-            self._video_files.enter_context(sole_writer(path))
-            draft = self._video_files.enter_context(replacing(path, path.stem + _VIDEO_DRAFT))
-            self._video_files.push(
-                lambda failure, *_: None if failure else own_files.mark_video(draft)
-            )
-            self._writer = self._video_files.enter_context(
-                video.writing_video(draft, path, item.rate, canvas)
-            )
-        if self._writer:
-            # Dropped frames are made up for, so that the video plays at the speed of life.
-            gap = 1 if last is None else ((item.frame or 0) - (last.frame or 0)) // item.every
-            for _ in range(min(gap, max(round(_LONGEST_GAP * item.rate), 1))):
-                self._writer.write(canvas)
-        return None
+            path = unused_name(path) if self._resume and item.moment.live else path
+            refusal = self._refusal(path, None, item)
+            recording = None if refusal else Recording(path, canvas, item.moment)
+        self._videos[item.source] = item, recording
+        if recording:
+            recording.write(canvas, item.moment)
+        return refusal
+
+    def _close_video(self, source: str | None, finished: bool) -> None:
+        latest, recording = self._videos.pop(source)
+        if recording and latest.moment:
+            keep = latest.moment.live or (finished and latest.moment.last)
+            recording.close(keep)
+            if keep:
+                self.on_video(str(source))
 
     def close(self, finished: bool) -> None:
-        """End the video that is being written. A recording is kept however it ends."""
-        last, writer, self._last, self._writer = self._last, self._writer, None, None
-        if last and writer and (finished or last.kind == "live"):
-            self._video_files.close()
-            self.on_video(str(last.source))
-        else:
-            with suppress(_UnfinishedError), self._video_files:
-                raise _UnfinishedError
+        """End the videos that are being written. A camera's is kept however it ends."""
+        with ExitStack() as each:
+            for source in list(self._videos):
+                each.callback(self._close_video, source, finished)
 
 
 def _begins_with_an_original(folder: Path) -> bool:

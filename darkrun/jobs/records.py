@@ -28,7 +28,8 @@ def detections_in(record: Record) -> Detections:
 
     boxes, size = column("xywhn", np.float32).reshape(-1, 4), (record["width"], record["height"])
     confidence = column("confidence", np.float32)
-    return Detections(boxes, confidence, column("class_id", np.int64), column("name", str), size)
+    classes = column("class_id", np.int64), column("name", str)
+    return Detections(boxes, confidence, *classes, size, record["source"], record.get("frame"))
 
 
 def parsed(line: bytes) -> Record:

@@ -25,7 +25,9 @@ def format_of(path: Path) -> str:
     return suffix(path)
 
 
-def save_records(path: Path, records: Iterable[Record], ids: CocoIds) -> None:
+def save_records(
+    path: Path, records: Iterable[Record], ids: CocoIds, tracked: bool = False
+) -> None:
     with (
         replacing(path) as draft,
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
@@ -33,7 +35,7 @@ def save_records(path: Path, records: Iterable[Record], ids: CocoIds) -> None:
         if format_of(path) == JSONL:
             file.writelines(json.dumps(record) + "\n" for record in records)
         elif format_of(path) == CSV:
-            _write_csv(file, records)
+            _write_csv(file, records, tracked)
         else:
             file.write("[")
             for index, result in enumerate(_coco_results(records, ids, path)):
@@ -43,18 +45,19 @@ def save_records(path: Path, records: Iterable[Record], ids: CocoIds) -> None:
         os.fsync(file.fileno())  # The journal is deleted next.
 
 
-def _write_csv(file: TextIO, records: Iterable[Record]) -> None:
+def _write_csv(file: TextIO, records: Iterable[Record], tracked: bool) -> None:
     writer = csv.writer(file)
-    writer.writerow(_COLUMNS)
+    writer.writerow([*_COLUMNS, "time", "track_id"] if tracked else _COLUMNS)
     for record in records:
         for found in findings(record):
             numbers = [f"{number:.7g}" for number in (found["confidence"], *found.get("xyxy", ()))]
-            row = [_text(record["source"]), record.get("frame"), found["class_id"]]
-            row += [_text(found["name"]), *numbers]
-            writer.writerow(row + [""] * (len(_COLUMNS) - len(row)))
+            row = [as_text_cell(record["source"]), record.get("frame"), found["class_id"]]
+            row += [as_text_cell(found["name"]), *numbers]
+            row += [""] * (len(_COLUMNS) - len(row))
+            writer.writerow([*row, record.get("time"), found.get("track_id")] if tracked else row)
 
 
-def _text(cell: str) -> str:
+def as_text_cell(cell: str) -> str:
     """A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first."""
     return f"'{cell}" if cell.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else cell
 

@@ -20,6 +20,7 @@ class Survey:
     videos: list[str] = field(default_factory=list)
     live: int = 0
     failures: int = 0
+    behind_live: bool = False  # A file comes after a camera or stream, and so waits for its end.
     open_ended: bool = False  # More will come on standard input.
     root: str | None = None  # The deepest folder that holds every source.
     folders: set[str] = field(default_factory=set)  # Those that are searched for pictures.
@@ -53,6 +54,7 @@ class Survey:
         elif item.kind == "live":
             self.live += 1
         else:
+            self.behind_live = self.live > 0
             if item.kind == "video":
                 self.videos.append(item.picture)
             else:

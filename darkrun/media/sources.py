@@ -6,14 +6,16 @@ import numbers
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any, Literal
 
 from darkrun.formats.data import is_data_file, locate, read_data, read_list
 from darkrun.formats.text import decode_text, split_lines
-from darkrun.media import video
+from darkrun.media import addresses, live, video
+from darkrun.media.frames import Frame, Moment
 from darkrun.media.pictures import read_pixels, source_of
 from darkrun.support.errors import (
     ArgumentError,
@@ -44,8 +46,7 @@ class Item:
     picture: Any = None  # A path or an address, an RGB frame, or the caller's own picture.
     kind: Literal["picture", "video", "live", "passed over"] = "picture"
     frame: int | None = None
-    every: int = 1  # One frame in this many is taken.
-    rate: float = 0.0  # Of the frames that are taken, each second.
+    moment: Moment | None = None  # Of a frame.
     folder: str | None = None  # The folder that the user named, if it was found in one.
     error: DarkrunError | None = None
 
@@ -65,20 +66,35 @@ def suffix(path: PathLike) -> str:
     return os.path.splitext(path)[1].lower()
 
 
-def with_frames(
-    items: Iterable[Item], every: int = 1, reconnect: float = video.RECONNECT
-) -> Iterator[Item]:
-    """``items``, with every ``every``th frame of a video or live source in its place."""
+def with_frames(items: Iterable[Item], every: int = 1, sound: bool = False) -> Iterator[Item]:
+    """``items``, with every ``every``th frame of a video file in its place."""
     for item in items:
         if item.kind == "picture":
             yield item
             continue
         try:
-            for number, pixels, rate, live in video.read_frames(item.picture, every, reconnect):
-                kind: Literal["live", "video"] = "live" if live else "video"
-                yield Item(item.source, pixels, kind, number, every, rate / every)
+            for frame in video.read_frames(item.picture, every, sound):
+                yield _frame_item(item.source, frame)
         except DarkrunError as error:
             yield Item(item.source, error=error)
+
+
+def live_frames(
+    items: Iterable[Item], every: int = 1, reconnect: float = live.RECONNECT, sound: bool = False
+) -> Generator[Item, None, None]:
+    """The frames of cameras and streams, all watched at once."""
+    named: dict[str, str] = {}
+    for item in items:  # Two addresses may differ only in their secrets.
+        names = chain([str(item.source)], (f"{item.source}#{n}" for n in count(2)))
+        named[next(name for name in names if name not in named)] = item.picture
+    with closing(live.watch(named, every, reconnect, sound)) as news:
+        for name, frame in news:
+            yield _frame_item(name, frame) if isinstance(frame, Frame) else Item(name, error=frame)
+
+
+def _frame_item(source: str | None, frame: Frame) -> Item:
+    kind: Literal["live", "video"] = "live" if frame.moment.live else "video"
+    return Item(source, frame.pixels(), kind, frame.number, frame.moment)
 
 
 def with_copies(items: Iterable[Item], channels: int, bgr: bool) -> Iterator[Item]:
@@ -125,7 +141,7 @@ def find(
                 else:
                     yield item
         except DarkrunError as error:
-            yield Item(video.without_password(name), error=error)
+            yield Item(addresses.without_password(name), error=error)
 
 
 def only_picture(sources: Sequence[str], encoding: str | None = None) -> str | None:
@@ -157,11 +173,8 @@ def _named(name: str, encoding: str | None, avoid: Collection[str]) -> Iterator[
     if name == STDIN:
         for line in _standard_input(encoding):
             yield from _at_path(line, avoid)
-    elif video.is_stream(name) and suffix(name) in PICTURE_SUFFIXES:
-        cause, cure = "darkrun downloads no pictures", "save it, and give the file"
-        raise ImageError(cause, cure, video.without_password(name))
-    elif video.is_stream(name) or video.is_camera(name):
-        yield Item(video.without_password(name), name, "live")
+    elif addresses.is_stream(name) or addresses.is_camera(name):
+        yield Item(addresses.without_password(name), name, "live")
     elif not os.path.lexists(path := os.path.expanduser(name)) and _WILDCARD.search(path):
         yield from _matches(path, avoid)
     elif suffix(path) in LIST_SUFFIXES and not os.path.isdir(path):
@@ -181,13 +194,17 @@ def _at_path(
         empty = ImageError("the folder holds no pictures", cure, path)
         yield from _or_else(_walk(path, path, avoid), Item(path, error=empty))
     elif not os.path.exists(path):
-        yield Item(path, error=ImageError("the file does not exist", if_absent, path))
+        name = addresses.without_password(path)
+        yield Item(name, error=ImageError("the file does not exist", if_absent, name))
     else:
         yield _file(path)
 
 
 def _file(path: str, folder: str | None = None) -> Item:
-    return Item(path, path, "video" if suffix(path) in video.SUFFIXES else "picture", folder=folder)
+    # Opening each of a million photographs twice would be slow.
+    photograph = suffix(path) in (".jpg", ".jpeg")
+    moving = suffix(path) in video.SUFFIXES or (not photograph and video.holds_video(path))
+    return Item(path, path, "video" if moving else "picture", folder=folder)
 
 
 def _or_else(items: Iterator[Item], otherwise: Item) -> Iterator[Item]:
@@ -212,6 +229,8 @@ def _walk(path: str, top: str, avoid: Collection[str]) -> Iterator[Item]:
         if os.path.isdir(child):
             if os.path.realpath(child) not in avoid:
                 yield from _walk(child, top, avoid)
+        elif suffix(name) == ".gif":
+            yield _file(child, top)
         elif suffix(name) in PICTURE_SUFFIXES:
             yield Item(child, child, folder=top)
         else:
@@ -233,13 +252,14 @@ def _matches(pattern: str, avoid: Collection[str]) -> Iterator[Item]:
             if os.path.isdir(path):
                 if "**" not in pattern:  # Else the pattern has matched what lies inside, too.
                     yield from _walk(path, top, avoid)
-            elif suffix(path) in PICTURE_SUFFIXES or suffix(path) in video.SUFFIXES:
-                yield _file(path, top)
+            elif (item := _file(path, top)).kind == "video" or suffix(path) in PICTURE_SUFFIXES:
+                yield item
             else:
                 yield Item(path, path, "passed over")
 
-    nothing = ImageError("no picture or video has such a name", "check the path", pattern)
-    return _or_else(wanted(), Item(pattern, error=nothing))
+    name = addresses.without_password(pattern)
+    nothing = ImageError("no picture or video has such a name", "check the path", name)
+    return _or_else(wanted(), Item(name, error=nothing))
 
 
 def _standard_input(encoding: str | None) -> Iterator[str]:

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from darkrun.media.cameras import opencv
 from darkrun.media.pictures import Pixels
-from darkrun.media.video import opencv
 from darkrun.support.errors import BackendError
 
 _TITLE = "darkrun"

@@ -1,11 +1,12 @@
 """The one loop over many pictures: sources in, outcomes out, in order."""
 
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
 
-from darkrun.media.sources import Item, with_frames
-from darkrun.media.video import RECONNECT
+from darkrun.media.live import RECONNECT
+from darkrun.media.sources import Item, live_frames, with_frames
 from darkrun.pipeline.schedules import Schedule, one_at_a_time
 from darkrun.pipeline.work import Outcome, T, Task, Worker
 from darkrun.support.errors import DarkrunError
@@ -21,12 +22,18 @@ def outcomes(
     *,
     every: int = 1,
     reconnect: float = RECONNECT,
+    sound: bool = False,
 ) -> Generator[Outcome[T], None, None]:
     """One for each picture, frame and bad source. Another thread may call ``task_for``."""
     for live, group in groupby(items, lambda item: item.kind == "live"):
-        tasks = map(task_for, with_frames(group, every, reconnect))
-        # A camera is opened and read only in its turn, since its frames would go stale in a queue.
-        yield from map(worker, tasks) if live else schedule(worker, tasks)
+        if not live:
+            yield from schedule(worker, map(task_for, with_frames(group, every, sound)))
+            continue
+        # A live frame would go stale in a queue. Each camera has its own recurrent state.
+        workers: dict[object, Worker[T]] = defaultdict(lambda: Worker(worker.network, worker.ask))
+        with closing(live_frames(group, every, reconnect, sound)) as frames:
+            for item in frames:
+                yield workers[item.source](task_for(item))
 
 
 def successes(

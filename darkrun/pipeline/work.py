@@ -3,6 +3,7 @@
 import copy
 import io
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -10,13 +11,14 @@ import numpy as np
 from PIL import Image
 
 from darkrun.media import own_files
-from darkrun.media.pictures import Pixels, decode_file, read_pixels
+from darkrun.media.pictures import Pixels, as_image, decode_file, read_pixels
 from darkrun.media.sources import Item
 from darkrun.pipeline.questions import Question
 from darkrun.support.errors import DarkrunError, ImageError
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.classifier import read_channels
-from darkrun.vision.results import Box, Classification, Detections
+from darkrun.vision.drawing import Style
+from darkrun.vision.results import Box, Classification, Detections, annotated
 
 T = TypeVar("T")
 
@@ -30,6 +32,9 @@ class Task:
     crops: str | None = None  # Likewise for the objects.
     canvas: bool = False  # The annotated pixels, for a video or a viewer.
     rgb: bool = False  # The pixels as they were.
+    style: Style = field(default_factory=Style)
+    tracked: bool = False  # The drawing waits for the tracker, which needs the frames in order.
+    known: Any = None  # The network's result, from an earlier run.
     skip: bool = False  # Nothing is left to compute.
     content: bytes | None = None  # The picture's file, for a machine that cannot open its path.
     note: Any = None  # The caller's own, which comes back with the outcome.
@@ -51,6 +56,7 @@ class Outcome(Generic[T]):
     drawing: bytes | None = None
     crops: list[bytes] = field(default_factory=list)
     canvas: Pixels | None = None
+    candidates: Detections | None = None  # What the tracker was given, weak boxes too.
 
 
 class Worker(Generic[T]):
@@ -73,6 +79,8 @@ class Worker(Generic[T]):
         light = replace(task, item=replace(item, picture=None), content=None)
         if task.skip or item.error:
             return Outcome(light, item.error)
+        if task.known is not None:
+            return Outcome(light, rgb=item.picture, result=_timed(task.known, item))
         try:
             pixels, rgb = _read(task, self._channels), None
             if task.drawn or task.rgb:
@@ -90,25 +98,38 @@ class Worker(Generic[T]):
                 self.network.reset()
             self._before = item
         result = self.ask(self.network, replace(item, picture=outcome.pixels))
-        return replace(outcome, pixels=None, result=result)
+        return replace(outcome, pixels=None, result=_timed(result, item))
 
     def draw(self, outcome: Outcome[T]) -> Outcome[T]:
-        task, result, rgb = outcome.task, outcome.result, outcome.rgb
-        if rgb is None or not (task.drawn and isinstance(result, Detections | Classification)):
-            return outcome
-        crops, drawing, canvas = [], None, None
-        try:
-            if task.crops and isinstance(result, Detections):
-                crops = [own_files.encode(_crop(rgb, found.xyxy), task.crops) for found in result]
-            if task.drawing or task.canvas:
-                image = result.plot(rgb)
-                drawing = own_files.encode(image, task.drawing) if task.drawing else None
-                canvas = np.asarray(image) if task.canvas else None
-        except (OSError, ValueError) as error:
-            cause = f"its drawing cannot be encoded ({error})"
-            return Outcome(task, ImageError(cause, "write it as PNG", task.item.source))
-        kept = rgb if task.rgb else None
-        return replace(outcome, rgb=kept, drawing=drawing, crops=crops, canvas=canvas)
+        return outcome if outcome.task.tracked else draw(outcome)
+
+
+def draw(outcome: Outcome[T], overlay: Callable[[Image.Image], None] | None = None) -> Outcome[T]:
+    """``overlay`` draws what goes over the boxes."""
+    task, result, rgb = outcome.task, outcome.result, outcome.rgb
+    if rgb is None or not (task.drawn and isinstance(result, Detections | Classification)):
+        return outcome
+    crops, drawing, canvas = [], None, None
+    try:
+        if task.crops and isinstance(result, Detections):
+            crops = [own_files.encode(_crop(rgb, found.xyxy), task.crops) for found in result]
+        if task.drawing or task.canvas:
+            image = annotated(result, as_image(rgb), task.style)
+            if overlay:
+                overlay(image)
+            drawing = own_files.encode(image, task.drawing) if task.drawing else None
+            canvas = np.asarray(image) if task.canvas else None
+    except (OSError, ValueError) as error:
+        cause = f"its drawing cannot be encoded ({error})"
+        return Outcome(task, ImageError(cause, "write it as PNG", task.item.source))
+    kept = rgb if task.rgb else None
+    return replace(outcome, rgb=kept, drawing=drawing, crops=crops, canvas=canvas)
+
+
+def _timed(result: Any, item: Item) -> Any:
+    if item.moment and isinstance(result, Detections | Classification):
+        return replace(result, time=round(item.moment.time, 6), clock=item.moment.clock)
+    return result
 
 
 def _read(task: Task, channels: int) -> Pixels:

@@ -1,24 +1,44 @@
 """Labelled boxes, drawn in proportion to the picture."""
 
 import colorsys
+import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from darkrun.support.arguments import switch, whole_number
 from darkrun.support.errors import printable, quoted
 from darkrun.weights.values import Floats
 
 Colour = tuple[int, int, int]
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+Point = tuple[float, float]
 Rectangle = tuple[int, int, int, int]
 
 _GOLDEN = 0.618034  # Steps of this much of the colour wheel keep any few classes far apart.
 # Pillow's own font has little beyond ASCII. These come with Windows, macOS and most Linuxes.
 _WIDE_FONTS = ("Arial Unicode.ttf", "msyh.ttc", "NotoSansCJK-Regular.ttc", "DejaVuSans.ttf")
 _CROWD = 200  # Past this many labels nothing can be read, so none is moved aside.
+_BLUR_CELLS = 4  # Along a box's longer side: too few for a face or a plate to be made out.
+_PLACE_COLOUR = (255, 235, 60)  # Of lines and zones.
+
+
+@dataclass(frozen=True)
+class Style:
+    """The keywords of ``Detections.plot``."""
+
+    blur: bool = False
+    labels: bool = True
+    line_width: int | None = None
+
+    @classmethod
+    def checked(cls, blur: object, labels: object, line_width: object) -> "Style":
+        width = None if line_width is None else min(whole_number(line_width, "line_width"), 1000)
+        return cls(switch(blur, "blur"), switch(labels, "labels"), width)
 
 
 def colour_of(class_id: int) -> Colour:
@@ -47,54 +67,102 @@ def _text_size(image: Image.Image, boxes: Floats | None = None) -> int:
     return max(11, round(size))
 
 
-def _tag(caption: str, class_id: int, size: int, image: Image.Image) -> Image.Image:
-    """A caption on its class's colour, no larger than ``image``."""
+@lru_cache(maxsize=256)  # A video has the same ones in frame after frame.
+def _tag(caption: str, colour: Colour, size: int, room: tuple[int, int]) -> Image.Image:
+    """A caption on a colour, no larger than ``room``."""
     text = quoted(printable(caption), 80)
-    font, colour = font_for(text, size), colour_of(class_id)
+    font = font_for(text, size)
     ink = "black" if 0.3 * colour[0] + 0.6 * colour[1] + 0.1 * colour[2] > 130 else "white"
     tag = Image.new("RGB", (round(font.getlength(text) + size / 2), round(1.3 * size)), colour)
     ImageDraw.Draw(tag).text((size / 4, tag.height / 2), text, ink, font, "lm")
-    tag.thumbnail(image.size)
+    tag.thumbnail(room)
     return tag
 
 
+def blur_boxes(image: Image.Image, boxes: Floats) -> None:
+    """Every pixel that a box touches becomes part of a wash of colour."""
+    for left, top, right, bottom in boxes.tolist():
+        box = math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
+        size = box[2] - box[0], box[3] - box[1]
+        if min(size) > 0:
+            cell = max(max(size) / _BLUR_CELLS, 8)
+            cells = max(round(size[0] / cell), 1), max(round(size[1] / cell), 1)
+            wash = image.crop(box).resize(cells, Image.Resampling.BOX)
+            image.paste(wash.resize(size, Image.Resampling.BILINEAR), box)
+
+
 def draw_boxes(
-    image: Image.Image, boxes: Floats, class_ids: Sequence[int], captions: Sequence[str]
+    image: Image.Image,
+    boxes: Floats,
+    class_ids: Sequence[int],
+    captions: Sequence[str],
+    line_width: int | None = None,
 ) -> None:
     """``boxes`` are corners in pixels, best first. The best end up on top."""
     draw, size = ImageDraw.Draw(image), _text_size(image, boxes)
-    corners = boxes.round().astype(int).clip(0, [image.width - 1, image.height - 1] * 2).tolist()
-    for box, class_id in zip(corners[::-1], class_ids[::-1], strict=True):
-        draw.rectangle(box, outline=colour_of(class_id), width=round(size / 6))
-    tags = [_tag(*label, size, image) for label in zip(captions, class_ids, strict=True)]
+    width = round(size / 6) if line_width is None else line_width
+    corners = boxes.round().astype(int).clip(0, [image.width - 1, image.height - 1] * 2)
+    colours = list(map(colour_of, class_ids))
+    for box, colour in zip(corners.tolist()[::-1], colours[::-1], strict=True):
+        fits = min(box[2] - box[0], box[3] - box[1]) // 2 + 1  # Pillow spills a wider line.
+        draw.rectangle(box, outline=colour, width=min(width, fits))
+    tags = [_tag(*label, size, image.size) for label in zip(captions, colours, strict=False)]
+    taken = corners[:_CROWD].tolist()
     places: list[Rectangle] = []
-    for tag, (left, top, _, _) in zip(tags, corners, strict=True):
-        places.append(_free_place(image, tag, left, top, places if len(places) < _CROWD else []))
+    for tag, box in zip(tags, corners.tolist(), strict=False):
+        places.append(_free_place(image, tag, box, taken + places if len(places) < _CROWD else []))
     for tag, place in zip(tags[::-1], places[::-1], strict=True):
         image.paste(tag, place)
 
 
 def _free_place(
-    image: Image.Image, tag: Image.Image, left: int, top: int, taken: Sequence[Rectangle]
+    image: Image.Image, tag: Image.Image, box: Rectangle, taken: Sequence[Rectangle]
 ) -> Rectangle:
-    """Above the box's corner, or else a little way down inside it; always within the frame."""
-    left = min(left, image.width - tag.width)
-    start = top - tag.height if top >= tag.height else top
-    tops = (min(start + line * tag.height, image.height - tag.height) for line in range(4))
-    places = [(left, y, left + tag.width, y + tag.height) for y in tops]
-    free = (a for a in places if not any(_intersect(a, b) for b in taken))
-    return next(free, places[0])
+    """Within the frame, above or below the box: wherever it hides least of what is ``taken``."""
+    (left, top, right, bottom), (width, height) = box, tag.size
+    tops = top - height, bottom + 1, top - 2 * height, bottom + 1 + height
+    starts = np.array([(x, y) for y in tops for x in (left, right + 1 - width)])
+    starts = starts.clip(0, (image.width - width, image.height - height))
+    places = np.concatenate([starts, starts + tag.size], axis=1)
+    others = np.reshape(taken, (-1, 1, 4))
+    shared = np.minimum(places[:, 2:], others[..., 2:]) - np.maximum(places[:, :2], others[..., :2])
+    areas = (others[..., 2:] - others[..., :2] + 1).prod(axis=2)
+    hidden = (shared.clip(0).prod(axis=2) / areas).sum(axis=0)
+    # A sliver of a large box is no reason to leave the usual place.
+    x, y = starts[np.argmin(hidden.round(1))].tolist()
+    return x, y, x + width, y + height
 
 
-def _intersect(a: Rectangle, b: Rectangle) -> bool:
-    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+def draw_trail(
+    image: Image.Image, points: Sequence[Point], class_id: int, line_width: int | None
+) -> None:
+    width = round(_text_size(image) / 6) if line_width is None else line_width
+    if width and len(points) > 1:
+        ImageDraw.Draw(image).line(points, colour_of(class_id), width, "curve")
+
+
+def draw_place(image: Image.Image, points: Sequence[Point], caption: str) -> None:
+    """A zone, or a line with an arrow that points in."""
+    draw, size = ImageDraw.Draw(image), _text_size(image)
+    draw.line([*points, points[0]], _PLACE_COLOUR, round(size / 6))
+    if len(points) == 2:
+        start, end = np.array(points)
+        middle, along = (start + end) / 2, (end - start) * size / math.dist(start, end)
+        tip = middle + np.array([along[1], -along[0]])
+        arrow = (middle - along / 2, tip, middle + along / 2)
+        draw.polygon([tuple(corner) for corner in arrow], _PLACE_COLOUR)
+    tag = _tag(caption, _PLACE_COLOUR, size, image.size)
+    # A zone's caption goes at its top and a line's at its bottom, since they often meet.
+    x, y = (max if len(points) == 2 else min)(points, key=lambda point: point[::-1])
+    left, top = min(x, image.width - tag.width), min(y, image.height - tag.height)
+    image.paste(tag, (max(round(left), 0), max(round(top), 0)))
 
 
 def draw_list(image: Image.Image, class_ids: Sequence[int], captions: Sequence[str]) -> None:
     """As many captions as fit, down from the top left corner."""
     top = 0
     for caption, class_id in zip(captions, class_ids, strict=True):
-        tag = _tag(caption, class_id, _text_size(image), image)
+        tag = _tag(caption, colour_of(class_id), _text_size(image), image.size)
         if top + tag.height > image.height:
             break
         image.paste(tag, (0, top))

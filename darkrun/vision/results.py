@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from darkrun.media.pictures import Picture, as_image
+from darkrun.media.pictures import Picture, Pixels, as_image
 from darkrun.support.errors import BackendError
 from darkrun.weights.values import Floats
 
 if TYPE_CHECKING:
     import supervision
+
+    from darkrun.vision.drawing import Style
 
 Box = tuple[float, float, float, float]
 Selection = slice | list[Any] | NDArray[Any]
@@ -43,6 +45,10 @@ class Detections:
     image_size: tuple[int, int]  # Width, height.
     source: str | None = None
     frame: int | None = None
+    time: float | None = None  # Seconds from the start of the video.
+    clock: str | None = None  # When a live frame arrived, in ISO 8601.
+    track_id: NDArray[np.int64] | None = None  # -1 until a track is confirmed.
+    picture: Pixels | None = None  # RGB.
 
     @cached_property
     def xyxy(self) -> Floats:
@@ -69,21 +75,34 @@ class Detections:
     def __repr__(self) -> str:
         return _describe(self)
 
-    def plot(self, picture: Picture, *, bgr: bool = False) -> Image.Image:
-        """A copy of ``picture`` with the labelled boxes. It may be a scaled version."""
-        from darkrun.vision.drawing import draw_boxes
+    def plot(
+        self,
+        picture: Picture,
+        *,
+        bgr: bool = False,
+        blur: bool = False,
+        labels: bool = True,
+        line_width: int | None = None,
+    ) -> Image.Image:
+        """A copy of ``picture`` with the labelled boxes. It may be a scaled version.
+
+        Args:
+            blur: Hide all that lies in each box.
+            labels: Whether to write each box's class and confidence.
+            line_width: Of the boxes, in pixels; 0 draws none. By default it suits the picture.
+        """
+        from darkrun.vision.drawing import Style
 
         image = as_image(picture, bgr=bgr)
-        boxes = replace(self, image_size=image.size).xyxy
-        draw_boxes(image, boxes, self.class_id.tolist(), _captions(self))
-        return image
+        return annotated(self, image, Style.checked(blur, labels, line_width))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as in one line of ``darkrun infer --json``."""
         # A box's size is an exponential, which may overflow, and JSON has no infinity.
-        return _as_dict(
-            self, "detections", xyxy=self.xyxy, xywhn=self.xywhn.clip(-_LARGEST, _LARGEST)
-        )
+        columns = {"xyxy": self.xyxy, "xywhn": self.xywhn.clip(-_LARGEST, _LARGEST)}
+        if self.track_id is not None:
+            columns["track_id"] = np.array([None if n < 0 else n for n in self.track_id.tolist()])
+        return _as_dict(self, "detections", **columns)
 
     def to_supervision(self) -> "supervision.Detections":
         """The same as a ``supervision.Detections``, for its trackers, zones and annotators."""
@@ -96,6 +115,7 @@ class Detections:
             xyxy=self.xyxy.copy(),
             confidence=self.confidence.copy(),
             class_id=self.class_id.copy(),
+            tracker_id=None if self.track_id is None else self.track_id.copy(),
             data={"class_name": self.class_name.copy()},
         )
 
@@ -118,6 +138,8 @@ class Classification:
     image_size: tuple[int, int]
     source: str | None = None
     frame: int | None = None
+    time: float | None = None  # Seconds from the start of the video.
+    clock: str | None = None  # When a live frame arrived, in ISO 8601.
 
     def __len__(self) -> int:
         return len(self.confidence)
@@ -150,6 +172,23 @@ class Classification:
         return _as_dict(self, "classes")
 
 
+def annotated(
+    result: Detections | Classification, image: Image.Image, style: "Style"
+) -> Image.Image:
+    """Draws on ``image`` itself."""
+    from darkrun.vision import drawing
+
+    class_ids, captions = result.class_id.tolist(), _captions(result) if style.labels else []
+    if isinstance(result, Classification):
+        drawing.draw_list(image, class_ids[: len(captions)], captions)
+        return image
+    boxes = replace(result, image_size=image.size).xyxy
+    if style.blur:
+        drawing.blur_boxes(image, boxes)
+    drawing.draw_boxes(image, boxes, class_ids, captions, style.line_width)
+    return image
+
+
 def best_class_only(found: Detections) -> Detections:
     """Each box once, under its best class."""
     return found[np.sort(np.unique(found.xywhn, axis=0, return_index=True)[1])]
@@ -160,13 +199,15 @@ def _indexed(result: Detections | Classification, index: Any) -> Any:
     if isinstance(index, int | np.integer):
         return next(iter(result[[index]]))
     values = {field.name: getattr(result, field.name) for field in fields(result)}
-    arrays = {name: value[index] for name, value in values.items() if isinstance(value, np.ndarray)}
+    columns = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    arrays = {name: column[index] for name, column in columns.items() if name != "picture"}
     return type(result)(**values | arrays)
 
 
 def _as_dict(result: Detections | Classification, key: str, **boxes: Floats) -> dict[str, Any]:
     width, height = result.image_size
-    frame = {} if result.frame is None else {"frame": result.frame}
+    when = {"frame": result.frame, "time": result.time, "clock": result.clock}
+    frame = {name: value for name, value in when.items() if value is not None}
     columns: dict[str, NDArray[Any]] = {
         "class_id": result.class_id,
         "name": result.class_name,
@@ -179,7 +220,11 @@ def _as_dict(result: Detections | Classification, key: str, **boxes: Floats) -> 
 
 
 def _captions(result: Detections | Classification) -> list[str]:
-    return [f"{item.class_name} {item.confidence:.2f}" for item in result]
+    captions = [f"{item.class_name} {item.confidence:.2f}" for item in result]
+    if isinstance(result, Classification) or result.track_id is None:
+        return captions
+    pairs = zip(result.track_id.tolist(), captions, strict=True)
+    return [caption if number < 0 else f"#{number} {caption}" for number, caption in pairs]
 
 
 def _describe(result: Detections | Classification, most: int = 5) -> str:

@@ -1,12 +1,15 @@
-"""Measure a job's rate beside bare ``forward``, and its memory at two lengths.
+"""Measure jobs on pictures and on 720p H.264 beside bare ``forward``, and their memory.
 
-    python scripts/benchmark_jobs.py --pictures FOLDER
+    python scripts/benchmarks/jobs.py --pictures FOLDER --video FILE [--memory]
 
 The pictures of FOLDER are repeated to fill the job. Without it, they are generated at 640x480.
+FILE is scaled to 720p and repeated. Without it, the video pans over the pictures.
 A model with no weights gets random ones, and a threshold at which it finds a few objects.
 Peak memory is read from the operating system, which needs Linux or macOS.
 """
 
+import http.server
+import io
 import itertools
 import os
 import shutil
@@ -14,18 +17,24 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import click
 import numpy as np
+import psutil
 from PIL import Image
 
 import darkrun
 from darkrun.jobs import Job
+from darkrun.media.encoding import writing_video
+from darkrun.media.frames import Moment
 from darkrun.media.pictures import read_pixels
 from darkrun.media.sources import find
-from darkrun.media.video import writing_video
+from darkrun.media.video import read_frames
 from darkrun.weights.companions import find_weights
 
 OBJECTS = 5  # In a picture, about as many as a trained model finds in COCO's.
@@ -56,12 +65,54 @@ def fill_folder(folder: Path, samples: list[Path], count: int) -> Path:
     return folder
 
 
-def fill_video(path: Path, samples: list[Path], count: int) -> Path:
-    frames = [np.asarray(Image.fromarray(read_pixels(p)).resize((640, 480))) for p in samples]
-    with writing_video(path, path, 25, frames[0]) as writer:
+def footage(video: str | None, samples: list[Path]) -> Iterator[Image.Image]:
+    """Frames of 720p without end."""
+    while video:
+        yield from (Image.fromarray(f.pixels()).resize((1280, 720)) for f in read_frames(video))
+    for sample in itertools.cycle(samples):
+        wide = Image.fromarray(read_pixels(sample)).resize((1480, 720))
+        yield from (wide.crop((left, 0, left + 1280, 720)) for left in range(0, 200, 4))
+
+
+def fill_video(path: Path, frames: Iterator[Image.Image], count: int) -> Path:
+    with writing_video(path, path, np.asarray(next(frames)), Moment(0)) as writer:
         for number in range(count):
-            writer.write(frames[number // 25 % len(frames)])
+            writer.write(np.asarray(next(frames)), Moment(number / 25))
     return path
+
+
+def stream_memory(scratch: Path, count: int) -> Iterator[tuple[int, float]]:
+    """Megabytes at each tenth of a camera's run that tracks, counts, records and saves.
+
+    The model and the frames are small, so that it takes minutes and not hours.
+    """
+    scene = Image.open(Path(__file__).parents[1] / "models/shapes/scene.jpg").resize((320, 240))
+    parts = []
+    for shift in range(0, 320, 4):  # Objects leave and come back, so tracks keep beginning.
+        Image.fromarray(np.roll(scene, shift, axis=1)).save(jpeg := io.BytesIO(), "JPEG")
+        head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {jpeg.tell()}\r\n\r\n"
+        parts.append(head.encode() + jpeg.getvalue() + b"\r\n")
+
+    class Camera(http.server.BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace\r\n\r\n")
+            with suppress(OSError):
+                for part in itertools.cycle(parts):
+                    self.wfile.write(part)
+                    time.sleep(0.004)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Camera) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        words = ["shapes-xnor", f"http://127.0.0.1:{server.server_port}/", "--json"]
+        words += ["--line", "160,0,160,240", "--zone", "0,0,99,0,99,240,0,240"]
+        words += ["--counts", "counts.csv", "--output", "live.mp4", "--save", "live.jsonl"]
+        command = [sys.executable, "-m", "darkrun", "infer", *words]
+        with psutil.Popen(command, stdout=subprocess.PIPE, cwd=scratch) as job:
+            for done, _ in enumerate(itertools.islice(job.stdout, count), 1):
+                if done % max(count // 10, 1) == 0:
+                    yield done, job.memory_info().rss / 1e6
+            job.kill()
+        server.shutdown()
 
 
 def prepare_model(model: str, samples: list[Path], scratch: Path) -> tuple[Path, float]:
@@ -84,11 +135,11 @@ def forward_rate(network: darkrun.Network, count: int) -> float:
     return count / (time.perf_counter() - started)
 
 
-def job_rate(network: darkrun.Network, folder: Path, threshold: float) -> float:
-    """From listing the folder to the saved file."""
-    started = time.perf_counter()
-    counts = Job(network, folder, threshold=threshold, save=folder.with_suffix(".jsonl")).run()
-    return counts.pictures / (time.perf_counter() - started)
+def job_rate(network: darkrun.Network, source: Path, threshold: float, **options: object) -> float:
+    """From listing the source to the saved file."""
+    started, save = time.perf_counter(), source.with_suffix(".jsonl")
+    counts = Job(network, source, threshold=threshold, save=save, **options).run()
+    return (counts.pictures + counts.frames) / (time.perf_counter() - started)
 
 
 def measure_command(*words: object) -> tuple[float, float]:
@@ -111,36 +162,49 @@ def measure_command(*words: object) -> tuple[float, float]:
 @click.command(help=__doc__)
 @click.option("--model", default="yolov4-tiny", show_default=True)
 @click.option("--pictures", type=click.Path(exists=True, file_okay=False))
-@click.option("--count", default=1000, show_default=True, help="Pictures in the job.")
-@click.option("--rounds", default=5, show_default=True, help="Turns of forward and the job.")
-@click.option("--memory/--no-memory", default=True, help="Also run jobs ten times as long.")
-def main(model: str, pictures: str | None, count: int, rounds: int, memory: bool) -> None:
+@click.option("--video", type=click.Path(exists=True, dir_okay=False))
+@click.option("--count", default=400, show_default=True, help="Pictures or frames in a job.")
+@click.option("--rounds", default=3, show_default=True, help="Turns of forward and the jobs.")
+@click.option("--memory", is_flag=True, help="Also measure long jobs, for a quarter of an hour.")
+@click.option("--stream-frames", default=100_000, show_default=True, help="For --memory.")
+def main(
+    model: str,
+    pictures: str | None,
+    video: str | None,
+    count: int,
+    rounds: int,
+    memory: bool,
+    stream_frames: int,
+) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         samples = copy_pictures(pictures, scratch) if pictures else generate_pictures(scratch)
         weights, threshold = prepare_model(model, samples, scratch)
         network, folder = darkrun.load(model, weights), fill_folder(scratch / "job", samples, count)
+        clip = fill_video(scratch / "clip.mp4", footage(video, samples), count)
         options = "--threshold", threshold, "--json", "--save", scratch / "results.jsonl"
-        rates = [
-            (
-                job_rate(network, folder, threshold),
-                forward_rate(network, count),
-                count / measure_command(model, weights, folder, *options)[0],
-            )
-            for _ in range(rounds)
-        ]
-        job, bare, command = map(statistics.median, zip(*rates, strict=True))
-        click.echo(f"bare forward: {bare:.1f} a second")
-        click.echo(f"{count:,} pictures: {job:.1f} a second, {job / bare:.0%} of bare forward")
-        click.echo(f"the same as a whole command: {command / bare:.0%} of bare forward")
-        for length in (count, 10 * count) if memory else ():
-            sources = {
-                "pictures": fill_folder(scratch / str(length), samples, length),
-                "frames": fill_video(scratch / f"{length}.mp4", samples, length),
-            }
-            for kind, source in sources.items():
+        drawn = {"track": True, "output": scratch / "out.mp4"}
+        Job(network, clip, **drawn)  # Which imports the tracker.
+        jobs = {
+            "bare forward": lambda: forward_rate(network, count),
+            "pictures": lambda: job_rate(network, folder, threshold),
+            "pictures, as a whole command": lambda: (
+                count / measure_command(model, weights, folder, *options)[0]
+            ),
+            "720p H.264": lambda: job_rate(network, clip, threshold),
+            "720p H.264, --track --output": lambda: job_rate(network, clip, threshold, **drawn),
+        }
+        turns = [[job() for job in jobs.values()] for _ in range(rounds)]
+        rates = list(map(statistics.median, zip(*turns, strict=True)))
+        for title, rate in zip(jobs, rates, strict=True):
+            click.echo(f"{title}: {rate:.1f} a second, {rate / rates[0]:.0%} of bare forward")
+        if memory:
+            for length in (count, 10 * count):
+                source = fill_folder(scratch / str(length), samples, length)
                 _, peak = measure_command(model, weights, source, *options)
-                click.echo(f"peak memory at {length:,} {kind}: {peak:.0f} MB")
+                click.echo(f"peak memory at {length:,} pictures: {peak:.0f} MB")
+            for done, megabytes in stream_memory(scratch, stream_frames):
+                click.echo(f"memory after {done:,} frames of a stream: {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -4,28 +4,32 @@ import numpy as np
 import pytest
 
 from darkrun.jobs import Job
-from darkrun.media import video, viewer
-from tests.workplace import MODEL, files_in, json_lines, read_video, run, scene, write_photos
+from darkrun.media import live, viewer
+from darkrun.media.cameras import opencv
+from darkrun.media.frames import Frame, Moment
+from tests.footage import frame_times
+from tests.workplace import MODEL, files_in, json_lines, run, scene, write_photos
 
 
 @pytest.fixture
 def camera(monkeypatch):
     """Gives every third frame, as if the others had gone stale. It notes which were asked for."""
 
-    def read_frames(*_):
+    def watch(*_):
         for number in range(0, 3000, 3):
             asked.append(number)
-            yield video.Frame(number, np.asarray(scene(number)), 10, live=True)
+            moment = Moment(number / 10, 0.1, 10, clock="2026-01-01T12:00")
+            yield "0", Frame(number, np.asarray(scene(number)).copy, moment)
 
     asked = []
-    monkeypatch.setattr(video, "read_frames", read_frames)
+    monkeypatch.setattr(live, "watch", watch)
     return asked
 
 
 @pytest.fixture
 def screen(monkeypatch):
     """OpenCV's window, replaced by a list of what it shows and one of the keys to press."""
-    cv2, shown, keys = video.opencv(), [], []
+    cv2, shown, keys = opencv(), [], []
     for name in ("namedWindow", "resizeWindow", "destroyWindow"):
         monkeypatch.setattr(cv2, name, lambda *_: None)
     monkeypatch.setattr(cv2, "getWindowProperty", lambda *_: 1)
@@ -45,7 +49,7 @@ def test_ctrl_c_completes_a_recording_that_plays_at_the_speed_of_life(camera, sh
         Job(shapes, 0, output="out", save="r.jsonl").run(on_result=watch)
     assert files_in() == ["out/camera-0.mp4", "r.jsonl"]
     assert [record["frame"] for record in json_lines(Path("r.jsonl").read_text())] == [0, 3, 6, 9]
-    assert len(read_video("out/camera-0.mp4")[0]) == 10
+    assert frame_times("out/camera-0.mp4") == pytest.approx([0, 0.3, 0.6, 0.9])
 
 
 def test_q_ends_watching_and_resume_adds_to_what_was_saved(camera, screen):

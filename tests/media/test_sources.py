@@ -93,7 +93,6 @@ def test_standard_input_gives_paths(data, monkeypatch):
         ("p/a.txt", "none of its lines names a file"),
         ("text.mp4", "no video"),
         ("-", "not text"),
-        ("http://127.0.0.1/a.jpg", "downloads no pictures"),
     ],
 )
 def test_a_bad_source_is_one_error_and_the_rest_go_on(source, cause, monkeypatch):
@@ -108,7 +107,8 @@ def test_a_bad_source_is_one_error_and_the_rest_go_on(source, cause, monkeypatch
 def test_a_video_gives_every_nth_frame_under_its_own_number():
     write_video("clip.mp4", [scene(n) for n in range(8)], rate=12)
     items = list(with_frames(find(["clip.mp4", "p/b.jpg"]), every=3))
-    assert [(item.frame, item.rate) for item in items] == [(0, 4), (3, 4), (6, 4), (None, 0)]
+    assert [item.frame for item in items] == [0, 3, 6, None]
+    assert [(item.moment.time, item.moment.rate) for item in items[:2]] == [(0, 4), (0.25, 4)]
     assert np.abs(items[1].picture - np.asarray(scene(3), float)).mean() < 4
 
 

@@ -1,166 +1,180 @@
-import io
+"""Video files: what is read from them, and what is written."""
+
+import shutil
 import struct
 import sys
-import threading
-import time
-from contextlib import closing
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
-from darkrun import BackendError, DarkrunWarning, ImageError, OutputError
+from darkrun import ImageError, OutputError
 from darkrun.media import video
+from darkrun.media.encoding import writing_video
+from darkrun.media.frames import DamageError, Moment
 from darkrun.media.sources import find, with_frames
-from tests.workplace import read_video, scene, serving, write_video
+from tests.footage import BEEP_SECONDS, beep_and_end, frame_times, write_clip
+from tests.workplace import MODEL, json_lines, read_video, run, scene, write_video
+
+UNEVEN = [0, 0.04, 0.08, 0.5, 0.54, 1.7, 1.8, 1.9]
 
 
-def send_frames(request, count):
-    """Motion JPEG, as an IP camera sends it."""
-    request.send_response(200)
-    request.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-    request.end_headers()
-    for number in range(count):
-        scene(number).save(picture := io.BytesIO(), "JPEG")
-        head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {picture.tell()}\r\n\r\n"
-        request.wfile.write(head.encode() + picture.getvalue() + b"\r\n")
-        time.sleep(0.002)
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
-def test_a_lost_stream_is_opened_again_and_its_numbers_go_on(caplog):
-    with (
-        serving(lambda request: send_frames(request, 10)) as address,
-        closing(video.read_frames(f"{address}/camera")) as frames,
-    ):
-        frame = next(frame for frame in frames if frame.number >= 25)
-    assert frame.live
-    assert frame.pixels.shape == (128, 192, 3)
-    assert "connecting again" in caplog.text
+def scenes(count):
+    return [scene(n) for n in range(count)]
 
 
-def test_a_stream_that_stays_away_is_an_error_without_its_password():
-    answered = threading.Event()
-
-    def once(request):
-        if answered.is_set():
-            request.send_error(503)
-        else:
-            answered.set()
-            send_frames(request, 5)
-
-    with serving(once) as address:
-        camera = find(address.replace("//", "//me:se@cret@") + "/camera")
-        *frames, end = with_frames(camera, reconnect=0.3)
-    assert frames[-1].frame == 4
-    assert {item.source for item in [*frames, end]} == {f"{address}/camera"}
-    assert "did not come back within 0.3 s" in str(end.error)
-    assert "cret" not in str(end.error)
+def noise(count):
+    return [scene(n).effect_spread(30) for n in range(count)]
 
 
-def test_a_video_on_a_server_loses_no_frame_and_ends(tmp_path):
-    data = Path(write_video(tmp_path / "clip.avi", [scene(n) for n in range(9)])).read_bytes()
-
-    def answer(request):
-        request.send_response(200)
-        request.send_header("Content-Length", str(len(data)))
-        request.end_headers()
-        request.wfile.write(data)
-
-    with serving(answer) as address:
-        assert [frame.number for frame in video.read_frames(f"{address}/clip.avi")] == [*range(9)]
+def read(source, every=1):
+    return list(with_frames(find(source), every))
 
 
-class Camera:
-    """Gives a frame each time that it is released to."""
-
-    def __init__(self, connected=True):
-        self.connected, self.taken = connected, 0
-        self.shutter, self.waiting = threading.Semaphore(1), threading.Semaphore(0)
-
-    def grab(self):
-        self.waiting.release()
-        self.taken += 1
-        return self.shutter.acquire(timeout=60)
-
-    def retrieve(self):
-        return True, np.full((4, 6, 3), (self.taken - 1, 0, 255), np.uint8)
-
-    def isOpened(self):
-        return self.connected
-
-    def get(self, _):
-        return 0
-
-    def release(self):
-        self.connected = False
+def remux(source, target, shift=0, skip=0):
+    """As ``ffmpeg -c copy`` does. An edit list trims what ``shift`` puts before 0."""
+    with av.open(source) as old, av.open(target, "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for packet in [packet for packet in old.demux() if packet.size][skip:]:
+            ticks = round(shift / packet.time_base)
+            packet.pts, packet.dts, packet.stream = packet.pts - ticks, packet.dts - ticks, stream
+            new.mux(packet)
+    return target
 
 
-def test_a_slow_reader_gets_a_cameras_newest_frame(monkeypatch):
-    camera = Camera()
-    monkeypatch.setattr(video.opencv(), "VideoCapture", {3: camera}.get)
-    frames = video.read_frames("3")
-    assert next(frames).number == 0
-    camera.shutter.release(7)
-    for _ in range(9):
-        assert camera.waiting.acquire(timeout=60)
-    frame = next(frames)
-    assert (frame.number, frame.pixels[0, 0].tolist()) == (7, [255, 0, 7])
-    threading.Timer(0.05, camera.shutter.release).start()
-    frames.close()
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts", ".avi"])
+def test_a_damaged_patch_costs_only_its_own_frames_and_is_told(suffix):
+    path = Path(write_clip(f"clip{suffix}", noise(60)))
+    data = bytearray(path.read_bytes())
+    data[len(data) // 3 : len(data) // 3 + len(data) // 20] = bytes(len(data) // 20)
+    path.write_bytes(data)
+    result = run("infer", MODEL, path, "--json", "--output", "out.mp4")
+    *frames, failure = json_lines(result.stdout)
+    assert (result.exit_code, "damaged" in failure["error"]) == (1, True)
+    assert "1 unreadable" in result.stderr
+    assert len(frame_times("out.mp4")) == len(frames) >= 45
+    if suffix != ".avi":  # Which has no times to tell the size of a gap by.
+        assert (frames[-1]["frame"], frames[-1]["time"]) == (59, 5.9)
 
 
-def test_an_absent_camera_is_an_error(monkeypatch):
-    monkeypatch.setattr(video.opencv(), "VideoCapture", lambda _: Camera(connected=False))
-    with pytest.raises(ImageError, match="3: this camera gives no picture"):
-        next(video.read_frames("3"))
-
-
-def test_a_video_cut_short_gives_its_frames_and_a_warning(tmp_path):
-    noise = [scene(0).effect_spread(n + 20) for n in range(30)]
-    path = Path(write_video(tmp_path / "clip.avi", noise))
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
+def test_a_video_cut_short_gives_its_frames_and_then_an_error(suffix):
+    path = Path(write_clip(f"clip{suffix}", noise(30), movflags="faststart"))
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    with pytest.warns(DarkrunWarning, match="of the 30 frames"):
-        assert 0 < len(list(video.read_frames(str(path)))) < 30
+    *frames, end = read(path)
+    assert 0 < len(frames) < 30
+    assert isinstance(end.error, DamageError)
+
+
+def test_a_video_trimmed_without_encoding_is_sound():
+    write_clip("whole.mp4", scenes(30))
+    assert [item.frame for item in read(remux("whole.mp4", "a.mp4", shift=0.5))] == [*range(25)]
+    items = read(remux("whole.mp4", "a.ts", skip=3))  # It begins between key frames.
+    assert [item.frame for item in items] == [*range(max(len(items), 20))]
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".webm"])
+def test_frames_keep_their_uneven_times(suffix):
+    write_clip("in.mp4", scenes(8), UNEVEN)
+    result = run("infer", MODEL, "in.mp4", "--strict", "--json", "--output", f"out{suffix}")
+    assert [record["time"] for record in json_lines(result.stdout)] == UNEVEN
+    assert frame_times(f"out{suffix}") == pytest.approx(UNEVEN, abs=1e-3)
+    with av.open(f"out{suffix}") as copy:
+        assert copy.streams.video[0].name == ("vp9" if suffix == ".webm" else "h264")
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.h264", "a.ts", "a.flv"])
+def test_times_hold_in_containers_that_state_them_badly(name):
+    times = [item.moment.time for item in read(write_clip(name, scenes(20)))]
+    assert times == pytest.approx(np.arange(20) / 10)
+
+
+def test_recordings_that_were_joined_play_one_after_the_other():
+    Path("both.ts").write_bytes(2 * Path(write_clip("a.ts", scenes(20))).read_bytes())
+    times = [item.moment.time for item in read("both.ts") if item.moment]
+    assert times == pytest.approx(np.arange(40) / 10)
+
+
+@pytest.mark.parametrize("suffix", video.WRITTEN_SUFFIXES)
+def test_pixels_that_are_not_square_keep_the_pictures_shape(suffix):
+    write_clip("in.mp4", scenes(3), aspect=Fraction(4, 3))
+    assert run("infer", MODEL, "in.mp4", "--output", f"out{suffix}").exit_code == 0
+    with av.open(f"out{suffix}") as copy:
+        stream = copy.streams.video[0]
+        assert stream.width * (stream.sample_aspect_ratio or 1) / stream.height == 2
+
+
+@pytest.mark.parametrize("every", [1, 7])
+@pytest.mark.parametrize(("source", "copy"), [(".mp4", ".mp4"), (".ts", ".webm"), (".mkv", ".mkv")])
+def test_sound_stays_in_step(source, copy, every):
+    write_clip(f"in{source}", scenes(25), sound=True)
+    run("infer", MODEL, f"in{source}", "--every", every, "--output", f"out{copy}")
+    beep, end = beep_and_end(f"out{copy}")
+    assert beep == pytest.approx(BEEP_SECONDS, abs=0.03)
+    assert end == pytest.approx(2.5, abs=0.06)
+    assert np.diff(frame_times(f"out{copy}")) == pytest.approx(every / 10, abs=1e-3)
+
+
+def test_video_is_known_by_its_content():
+    shutil.move(write_clip("a.mp4", scenes(3)), "camera.dav")
+    for name in ("moving.gif", "moving.png"):
+        scene(0).save(name, save_all=True, append_images=scenes(3)[1:], duration=[50, 300, 50])
+        assert [item.moment.time for item in read(name)] == [0, 0.05, 0.35]
+    scene(0).save("still.gif")
+    scene(0).save("still.dat", "BMP")
+    items = read(["camera.dav", "*.dav", "still.gif", "still.dat"])
+    assert [item.frame for item in items] == [0, 1, 2, 0, 1, 2, None, None]
 
 
 @pytest.mark.parametrize("suffix", video.WRITTEN_SUFFIXES)
 @pytest.mark.parametrize("rate", [30000 / 1001, 120000 / 1001, 25 / 60])
-def test_written_video_keeps_its_rate_and_its_odd_sides(suffix, rate, tmp_path):
-    path, pixels = tmp_path / f"видео{suffix}", np.asarray(scene(0, (191, 127)))
-    with video.writing_video(path, path, rate, pixels) as writer:
-        for _ in range(12):
-            writer.write(pixels)
-        writer.write(np.asarray(scene(0, (96, 64))))
-    frames, read_rate = read_video(path)
+def test_written_video_keeps_its_rate_and_its_odd_sides(suffix, rate):
+    path, pixels = Path(f"видео{suffix}"), np.asarray(scene(0, (191, 127)))
+    moments = [Moment(n / rate, 1 / rate, rate) for n in range(13)]
+    with writing_video(path, path, pixels, moments[0]) as writer:
+        for moment in moments[:-1]:
+            writer.write(pixels, moment)
+        writer.write(np.asarray(scene(0, (96, 64))), moments[-1])
+    frames = [item.picture for item in read(path)]
     assert [frame.shape for frame in frames] == [(128, 192, 3)] * 13
-    assert read_rate == pytest.approx(rate, rel=2e-3)
+    assert frame_times(path) == pytest.approx([moment.time for moment in moments], abs=1e-3)
     assert np.abs(frames[0][:127, :191] - pixels.astype(float)).mean() < 4
+    assert np.abs(frames[0][42, 34] - pixels[42, 34].astype(float)).max() < 6  # The red circle.
+    assert len(read_video(path)[0]) == 13
 
 
-def test_a_video_that_lost_frames_in_writing_is_an_error(tmp_path):
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_is_an_error():
+    Path("draft.mp4").symlink_to("/dev/full")
     pixels = np.asarray(scene(0))
-
-    def write():
-        with video.writing_video(tmp_path / "draft.mp4", "out.mp4", 10, pixels) as writer:
-            writer.write(pixels)
-            writer.close()
-            writer.write(pixels)
-
-    with pytest.raises(OutputError, match=r"out\.mp4: the video could not be written whole"):
-        write()
+    with (
+        pytest.raises(OutputError, match=r"out\.mp4: the video cannot be written \(No space"),
+        writing_video(Path("draft.mp4"), "out.mp4", pixels, Moment(0)) as writer,
+    ):
+        writer.write(pixels, Moment(0))
 
 
-def test_a_server_without_opencvs_libraries_is_told_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cv2", None)
-    with pytest.raises(BackendError, match="libgl1"):
-        video.opencv()
+def test_a_file_of_sound_alone_is_refused_as_such():
+    with av.open("song.mp4", "w") as container:
+        stream = container.add_stream("aac", 44100, layout="mono")
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 4410), np.float32), "fltp", "mono")
+        silence.sample_rate = 44100
+        container.mux(stream.encode(silence))
+    with pytest.raises(ImageError, match="holds no video"):
+        next(video.read_frames("song.mp4"))
 
 
-def test_a_video_from_a_phone_held_upright_is_turned(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_video_from_a_phone_held_upright_is_turned():
     data = bytearray(Path(write_video("clip.mp4", [scene(0)])).read_bytes())
     matrix = data.index(b"tkhd") + 44
     struct.pack_into(">5i", data, matrix, 0, 1 << 16, 0, -1 << 16, 0)  # A quarter turn clockwise.
     Path("clip.mp4").write_bytes(data)
-    (frame,) = video.read_frames("clip.mp4")
-    assert np.abs(frame.pixels - np.rot90(np.asarray(scene(0), float), -1)).mean() < 4
+    (frame,) = read("clip.mp4")
+    assert np.abs(frame.picture - np.rot90(np.asarray(scene(0), float), -1)).mean() < 4

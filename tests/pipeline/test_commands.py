@@ -25,8 +25,8 @@ from tests.workplace import (
 PATIENT = [
     sys.executable,
     "-c",
-    "from darkrun import cli; from darkrun.media import video;"
-    "video._TIMEOUT_MS = 10**6; cli.main()",
+    "from darkrun import cli; from darkrun.media import decoding;"
+    "decoding._TIMEOUT_SECONDS = 10**6; cli.main()",
 ]
 NAMES = ["zdjęcia/człowiek żółty.png", "zdjęcia/źrebię łaciate.png"]
 

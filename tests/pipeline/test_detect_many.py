@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 import darkrun
-from darkrun.media import video
+from darkrun.media import live
+from darkrun.media.frames import Frame, Moment
 from darkrun.media.pictures import read_pixels
 from tests.models import SCENE, assert_same_detections, small_detector
 from tests.workplace import scene, write_video
@@ -51,12 +52,12 @@ def test_a_video_gives_each_frame_in_rgb(tmp_path):
 def test_a_camera_is_not_read_ahead(monkeypatch):
     taken = []
 
-    def read_frames(*_):
+    def watch(*_):
         for number in itertools.count():
             taken.append(number)
-            yield number, PIXELS, 30.0, True
+            yield "0", Frame(number, PIXELS.copy, Moment(number / 30, clock="2026-01-01T12:00"))
 
-    monkeypatch.setattr(video, "read_frames", read_frames)
+    monkeypatch.setattr(live, "watch", watch)
     results = small_detector().detect_many(0)
     assert [next(results).frame, next(results).frame] == taken == [0, 1]
     results.close()

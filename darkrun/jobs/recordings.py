@@ -1,0 +1,52 @@
+"""The annotated copy of one video or camera, while it is being written."""
+
+from contextlib import ExitStack, suppress
+from itertools import count
+from pathlib import Path
+
+from darkrun.formats.files import replacing, writing_errors
+from darkrun.jobs.locks import sole_writer
+from darkrun.media import own_files
+from darkrun.media.frames import Moment
+from darkrun.media.pictures import Pixels
+
+DRAFT = ".darkrun-partial"  # What kill -9 leaves is in plain sight, and the next run takes it over.
+
+
+class _UnfinishedError(Exception):
+    """Raised inside the writing of a file, to make it drop its draft."""
+
+
+def abandon(files: ExitStack) -> None:
+    with suppress(_UnfinishedError), files:
+        raise _UnfinishedError
+
+
+def unused_name(path: Path) -> Path:
+    """``path``, or else STEM-2 and so on: what a camera once saw cannot be made again."""
+    names = (path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in count(1))
+    return next(name for name in names if not name.exists())
+
+
+class Recording:
+    """A file's copy is a draft until it is whole. A camera's plays at any time, so it is none."""
+
+    def __init__(self, path: Path, first: Pixels, moment: Moment) -> None:
+        from darkrun.media.encoding import writing_video
+
+        with writing_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as files:
+            files.enter_context(sole_writer(path))
+            target = path
+            if not moment.live:
+                target = files.enter_context(replacing(path, path.stem + DRAFT))
+                files.push(lambda failure, *_: None if failure else own_files.mark_video(target))
+            self.write = files.enter_context(writing_video(target, path, first, moment)).write
+            self._files = files.pop_all()
+
+    def close(self, keep: bool) -> None:
+        if keep:
+            self._files.close()
+        else:
+            abandon(self._files)

@@ -1,0 +1,58 @@
+"""A frame of video, with all that is needed to put it back in its place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkrun.media.pictures import Pixels
+from darkrun.support.errors import ImageError
+
+USUAL_RATE = 25.0  # For a source that states none.
+SAMPLE_RATE = 48_000  # Of all sound. Opus takes few others.
+
+
+class Sound(NamedTuple):
+    time: float  # On the frames' scale.
+    samples: NDArray[np.int16]  # Count × 2, for left and right.
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """When a frame is shown, and what goes with it."""
+
+    time: float  # Seconds from the first frame.
+    duration: float = 1 / USUAL_RATE  # Until the next frame that is taken. Nominal if live.
+    rate: float = USUAL_RATE  # The nominal number of frames that are taken each second.
+    clock: str | None = None  # When it arrived, in ISO 8601. Only live frames have one.
+    pixel_aspect: Fraction = Fraction(1)  # A pixel's width over its height.
+    sound: tuple[Sound, ...] | None = None  # Since the frame before. None if there is no track.
+    last: bool = False  # Of a file.
+    dropped: int = 0  # Live frames since the one before, for which there was no time.
+
+    @property
+    def live(self) -> bool:
+        return self.clock is not None
+
+
+class Frame(NamedTuple):
+    number: int
+    pixels: Callable[[], Pixels]  # RGB. Most frames of a fast camera are never converted.
+    moment: Moment
+
+
+class DamageError(ImageError):
+    """A video of which all that decodes has been given, but not all was sound."""
+
+    frames = 0  # How many were lost or damaged, as far as the decoder can tell.
+
+
+class UnreachableError(ImageError):
+    """A stream that may well answer later."""
+
+
+class HopelessError(ImageError):
+    """A live source that waiting will not help."""

@@ -1,0 +1,98 @@
+"""The stage that needs the frames in order: it tracks and counts, and only then draws."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from darkrun.media.sources import Item
+from darkrun.pipeline.places import Places
+from darkrun.pipeline.work import Outcome, draw
+from darkrun.support.errors import BackendError, quoted, warn
+from darkrun.vision.options import DetectOptions
+from darkrun.vision.results import Detections
+
+if TYPE_CHECKING:
+    from darkrun.pipeline.counting import Event
+    from darkrun.pipeline.scene import Scene
+
+_WEAKEST = 0.1  # ByteTrack follows a half-hidden object by boxes down to this confidence.
+
+
+def for_tracker(options: DetectOptions) -> DetectOptions:
+    """What to ask the network: weak boxes too, and one for each object."""
+    return replace(
+        options,
+        threshold=min(options.threshold, _WEAKEST),
+        nms=options.nms or DetectOptions.nms,
+        agnostic=True,
+        max_detections=None,
+    )
+
+
+class Tracking:
+    """A tracker for each source. ``options`` are the user's, which decide what is reported."""
+
+    def __init__(self, options: DetectOptions, lines: Places, zones: Places) -> None:
+        try:
+            from darkrun.pipeline.scene import Scene
+        except ImportError as error:
+            cause = f"tracking needs the extra track ({error})"
+            raise BackendError(cause, 'run pip install ".[track]" in darkrun\'s checkout') from None
+        self._new_scene = partial(Scene, threshold=options.threshold, lines=lines, zones=zones)
+        self._options = options
+        self._open: dict[str | None, tuple[Scene, Item]] = {}  # Each with its latest frame.
+        self._scenes: list[Scene] = []
+        self.on_events: Callable[[list[Event]], object] = id
+
+    def totals(self) -> list[dict[str, Any]]:
+        """The counts of each source so far, as ``--counts`` writes them."""
+        return [scene.to_dict() for scene in self._scenes]
+
+    def follow(
+        self, outcomes: Generator[Outcome[Any], None, None]
+    ) -> Generator[Outcome[Any], None, None]:
+        self._scenes = []
+        with closing(outcomes):
+            try:
+                yield from map(self._tracked, outcomes)
+            finally:
+                for source in list(self._open):
+                    self._end(source)
+
+    def _tracked(self, outcome: Outcome[Any]) -> Outcome[Any]:
+        item, candidates = outcome.task.item, outcome.result
+        if item.source in self._open and not item.follows(self._open[item.source][1]):
+            self._end(item.source)
+        if not isinstance(candidates, Detections):
+            return outcome
+        if item.moment is None:  # A picture stands alone, so none of its tracks is confirmed.
+            found, scene = replace(candidates, track_id=np.full(len(candidates), -1)), None
+        else:
+            scene = self._open[item.source][0] if item.source in self._open else None
+            scene = scene or self._begin(candidates, item.moment.rate)
+            self._open[item.source] = scene, item
+            found, events = scene.update(candidates, item.moment)
+            self.on_events(events)
+        found = found[found.confidence > self._options.threshold][: self._options.max_detections]
+        overlay = partial(scene.draw, outcome.task.style, found) if scene else None
+        drawn = draw(replace(outcome, result=found, candidates=candidates), overlay)
+        if item.moment and item.moment.last:
+            self._end(item.source)
+        return drawn
+
+    def _begin(self, first: Detections, rate: float) -> "Scene":
+        scene, (width, height) = self._new_scene(first.source, rate), first.image_size
+        for place in scene.places:
+            points = np.array(place.points)
+            if (points.max(axis=0) < 0).any() or (points.min(axis=0) > first.image_size).any():
+                cause = f"{quoted(place.name)} lies outside its {width}x{height} pixels"
+                warn(cause, "give the coordinates in this video's pixels", first.source)
+        self._scenes.append(scene)
+        return scene
+
+    def _end(self, source: str | None) -> None:
+        self.on_events(self._open.pop(source)[0].forget())
