@@ -30,6 +30,7 @@ SLOW = [
     # They start many processes.
     "cli/test_serve.py",
     "jobs/test_cluster.py",
+    "jobs/test_playing.py",
     "jobs/test_tracking.py",
     "media/test_live.py",
     "test_docs.py",

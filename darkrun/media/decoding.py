@@ -74,8 +74,9 @@ class Decoder:
             raise
         audio = container.streams.best("audio") if sound else None
         self._audio = audio if audio and audio.codec_context else None
-        stated = (self._video.average_rate, self._video.guessed_rate)
-        # Either may be the rate of a clock that ticks faster than the frames come.
+        stated = [self._video.average_rate, self._video.guessed_rate]
+        stated += [] if self._video.average_rate else [self._video.codec_context.framerate]
+        # Each may be the rate of a clock that ticks faster than the frames come.
         self._rate = float(min((r for r in stated if r and r <= 1000), default=USUAL_RATE))
         self.length: int = self._video.frames  # As announced, and 0 if it is not.
         sized = (container.size or 0) > 0 and self._format not in (*_PLAYLISTS, "mpjpeg")
@@ -133,12 +134,12 @@ class Decoder:
         """Every frame that decodes. Then a file that was damaged raises ``DamageError``."""
         frames = self._timed()
         head = list(islice(frames, 2 if self._remote and self.pictures else 1))
-        if not head:
-            raise self._no_video()
-        if self._remote and self.pictures and len(head) == 1 and self._format != "mpjpeg":
+        if self._remote and self.pictures and len(head) < 2 and self._format != "mpjpeg":
             cause = "it gives a single picture, and darkrun downloads no pictures"
             cure = "give the address of the camera's stream, or save the picture"
             raise HopelessError(cause, cure, self._name)
+        if not head:
+            raise self._no_video()
         yield from chain(head, frames)
         if self._damage.first is not None and not self.live:
             raise self._damage_error()

@@ -1,6 +1,8 @@
 """The window of ``--show``."""
 
 import os
+import pickle
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -16,11 +18,48 @@ _QUIT_KEYS = (ord("q"), 27)
 _LARGEST = (1280, 800)
 _NEEDS_DISPLAY_VARIABLE = sys.platform not in ("win32", "darwin")
 _TRIAL = "import sys; del sys.path[0]; import cv2; cv2.namedWindow('trial')"
+_CHILD = "import sys; sys.path[:] = sys.argv[1:]; import darkrun.media.viewer as v; v.serve()"
 
 
 class Viewer:
+    """A ``Window`` in a process of its own, since OpenCV's hangs in one that has imported PyAV."""
+
     def __init__(self) -> None:
         _require_display()
+        self._child = subprocess.Popen(
+            [sys.executable, "-c", _CHILD, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def show(self, pixels: Pixels, wait: bool) -> bool:
+        requests, answers = self._child.stdin, self._child.stdout
+        assert requests
+        assert answers
+        with suppress(OSError):
+            pickle.dump((pixels, wait), requests)
+            requests.flush()
+        if answer := answers.read(1):
+            return answer == b"1"
+        raise _no_display("its window has ended")
+
+    def close(self) -> None:
+        with suppress(OSError), self._child:
+            self._child.kill()
+
+
+def serve() -> None:
+    """The child of a ``Viewer``."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer.
+    window = Window()
+    with suppress(EOFError):
+        while True:
+            os.write(1, b"1" if window.show(*pickle.load(sys.stdin.buffer)) else b"0")
+
+
+class Window:
+    def __init__(self) -> None:
         self._cv2, self._open = opencv(), False
 
     def show(self, pixels: Pixels, wait: bool) -> bool:

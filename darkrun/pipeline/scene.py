@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ _CONFIRMING_SECONDS = 0.3  # For which an object must be seen before it gets one
 _TRAIL_SECONDS = 2.0
 _SAME_OBJECT = 0.5  # The overlap past which a box of another class is taken for the same object.
 _NESTED = 0.6  # The share of the smaller box that two boxes of one object have in common.
-_LANE_WIDTH = 1e5  # Pixels: beyond any picture.
+_LANE_WIDTH = 2e4  # Pixels: beyond any picture.
 
 
 @dataclass
@@ -98,13 +99,18 @@ class Scene:
     def _lanes(self, found: Detections) -> Any:
         """A network wavers between car and truck, so a box where another was takes that one's."""
         known = [*self._tracks.values(), *self._newcomers]
+        by_class = {track.class_id: track.lane for track in reversed(known)}
+        used = {track.lane for track in known}
+        free = (lane for lane in count() if lane not in used)
+        by_class |= {c: next(free) for c in sorted(set(found.class_id.tolist()) - set(by_class))}
+        usual = np.array([by_class[c] for c in found.class_id.tolist()], int)
         if not (known and len(found)):
-            return found.class_id
+            return usual
         overlaps = sv.box_iou_batch(found.xyxy, np.array([track.box for track in known]))
         same_class = found.class_id[:, None] == [track.class_id for track in known]
         overlaps[~same_class & (overlaps < _SAME_OBJECT)] = 0
         nearest = np.array([track.lane for track in known])[overlaps.argmax(axis=1)]
-        return np.where(overlaps.any(axis=1), nearest, found.class_id)
+        return np.where(overlaps.any(axis=1), nearest, usual)
 
     def _with_tracks(self, found: Detections, ids: Any, lanes: Any, time: float) -> Detections:
         class_ids, names = found.class_id.copy(), found.class_name.tolist()

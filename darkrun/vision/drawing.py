@@ -129,7 +129,7 @@ def _free_place(
     areas = (others[..., 2:] - others[..., :2] + 1).prod(axis=2)
     hidden = (shared.clip(0).prod(axis=2) / areas).sum(axis=0)
     # A sliver of a large box is no reason to leave the usual place.
-    x, y = starts[np.argmin(hidden.round(1))].tolist()
+    x, y = starts[np.argmin(hidden.round(2))].tolist()
     return x, y, x + width, y + height
 
 
@@ -144,13 +144,14 @@ def draw_trail(
 def draw_place(image: Image.Image, points: Sequence[Point], caption: str) -> None:
     """A zone, or a line with an arrow that points in."""
     draw, size = ImageDraw.Draw(image), _text_size(image)
-    draw.line([*points, points[0]], _PLACE_COLOUR, round(size / 6))
+    for colour, extra in (("black", 2), (_PLACE_COLOUR, 0)):  # It must show on any ground.
+        draw.line([*points, points[0]], colour, round(size / 6) + extra)
     if len(points) == 2:
         start, end = np.array(points)
         middle, along = (start + end) / 2, (end - start) * size / math.dist(start, end)
         tip = middle + np.array([along[1], -along[0]])
         arrow = (middle - along / 2, tip, middle + along / 2)
-        draw.polygon([tuple(corner) for corner in arrow], _PLACE_COLOUR)
+        draw.polygon([tuple(corner) for corner in arrow], _PLACE_COLOUR, "black")
     tag = _tag(caption, _PLACE_COLOUR, size, image.size)
     # A zone's caption goes at its top and a line's at its bottom, since they often meet.
     x, y = (max if len(points) == 2 else min)(points, key=lambda point: point[::-1])

@@ -24,7 +24,7 @@ import click
 import psutil
 
 import darkrun
-from scripts.benchmark_jobs import fill_folder, generate_pictures, job_rate, prepare_model
+from scripts.benchmarks.jobs import fill_folder, generate_pictures, job_rate, prepare_model
 
 CROWD = 200  # Clients at once.
 LONG_RUN = 20_000  # Requests.

@@ -35,7 +35,7 @@ def screen(monkeypatch):
     monkeypatch.setattr(cv2, "getWindowProperty", lambda *_: 1)
     monkeypatch.setattr(cv2, "imshow", lambda _, bgr: shown.append(bgr))
     monkeypatch.setattr(cv2, "waitKey", lambda _: keys.pop(0))
-    monkeypatch.setattr(viewer, "_require_display", lambda: None)
+    monkeypatch.setattr("darkrun.jobs.job.Viewer", viewer.Window)
     return shown, keys
 
 

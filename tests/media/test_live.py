@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 import sys
 import threading
 import time
@@ -68,6 +69,7 @@ def test_an_rtsp_camera_that_is_down_at_first_and_drops_later_is_waited_for(capl
         wait_for("is back", caplog)
         after = list(islice(frames, 2))[-1]
     assert after.follows(before)
+    assert after.moment.rate == 25
     assert after.moment.time > before.moment.time
     assert "p/a" not in caplog.text
 
@@ -102,7 +104,7 @@ def test_a_stream_that_stays_away_is_an_error_without_its_secrets(caplog):
     assert frames[-1].frame == 4
     assert {item.source for item in [*frames, end]} == {f"{address}/camera?pwd=***"}
     assert "did not come back within 0.3 s" in str(end.error)
-    assert "ret" not in str(end.error) + caplog.text
+    assert not re.search("cret|/ret", str(end.error) + caplog.text)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +140,7 @@ def test_a_video_whose_server_states_no_length_is_not_replayed(tmp_path):
     data = Path(write_clip(tmp_path / "a.ts", [scene(n) for n in range(9)])).read_bytes()
     with serving(lambda request: send_file(request, data, sized=False)) as address:
         *_, last = live_frames(find(f"{address}/a.ts"))
-    assert last.frame == 8
+    assert (last.frame, last.moment.rate) == (8, 10)
 
 
 @pytest.mark.parametrize("sized", [True, False])

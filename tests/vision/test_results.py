@@ -114,3 +114,32 @@ def test_a_label_stays_within_the_frame(corner, name):
 
 def test_a_label_larger_than_the_picture_is_no_error():
     assert detections([[0.5, 0.5, 1, 1]], ["long" * 999]).plot(BLACK[:1, :1]).size == (1, 1)
+
+
+def faces(*corners):
+    boxes = np.array(corners, np.float32)
+    xywhn = np.concatenate([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], 1)
+    ones, names = np.ones(len(boxes), np.float32), np.array(["face"] * len(boxes))
+    return darkrun.Detections(xywhn / 200, ones, ones.astype(np.int64), names, (200, 200))
+
+
+def test_blur_hides_the_whole_box_and_nothing_else(rng):
+    noise = rng.integers(0, 256, (200, 200, 3), np.uint8)
+    found = faces((-9, 20.5, 60.5, 90.5))
+    drawn = np.array(found.plot(noise, blur=True, labels=False, line_width=0))
+    assert np.ptp(drawn[20:91, :61]) < 40
+    drawn[20:91, :61] = noise[20:91, :61]
+    np.testing.assert_array_equal(drawn, noise)
+
+
+def test_labels_keep_off_the_boxes_of_a_crowd():
+    corners = [(40, 80, 56, 100), (62, 78, 78, 98), (50, 52, 66, 72)]
+    drawn = np.asarray(faces(*corners).plot(np.zeros((200, 200, 3), np.uint8), line_width=0))
+    assert drawn.any()
+    assert not any(drawn[top:bottom, left:right].any() for left, top, right, bottom in corners)
+
+
+def test_boxes_have_the_line_width_that_is_asked_for():
+    black = np.zeros((200, 200, 3), np.uint8)
+    drawn = np.asarray(faces((50, 50, 150, 150)).plot(black, labels=False, line_width=7))
+    assert drawn.any(axis=2)[:, 100].sum() == 14
