@@ -76,6 +76,9 @@ def describe_counts(counts: Counts, detector: bool) -> str:
         "not written": counts.unwritten,
     }
     line += "".join(f"; {number:,} {what}" for what, number in others.items() if number)
+    if counts.labels_kept:
+        line += f"; the labels of {counted(counts.labels_kept, 'picture')} were there already,"
+        line += " and were kept (--overwrite replaces them)"
     passed = {"video": counts.videos_passed_over, "other file": counts.others_passed_over}
     if kinds := [counted(number, noun) for noun, number in passed.items() if number]:
         line += f"; {listed(kinds)} passed over"

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Flags = dict[str, Any]
 
 _LOADING = ("names", "backend", "threads", "precision", "half", "allow_partial")
-_NEEDS = {"resume": "save", "coco_ids": "save", "layer": "tensors"}
+_NEEDS = {"resume": "save", "coco_ids": "save", "layer": "tensors", "dataset_format": "dataset"}
 
 
 @click.command("infer")
@@ -65,6 +65,17 @@ _NEEDS = {"resume": "save", "coco_ids": "save", "layer": "tensors"}
 @click.option("--line-width", type=click.IntRange(0), metavar="PIXELS", help="Of the drawn boxes.")
 @click.option("--labels", type=options.PATH, metavar="DIR", help="Write YOLO label files.")
 @click.option("--crops", type=options.PATH, metavar="DIR", help="Write each object, by class.")
+@click.option(
+    "--dataset", type=options.PATH, metavar="DIR", help="Write pictures and labels for CVAT."
+)
+@click.option(
+    "--dataset-format",
+    type=click.Choice(["darknet", "coco", "voc"]),
+    help="The layout of --dataset.  [default: darknet]",
+)
+@click.option(
+    "--inventory", type=options.PATH, metavar="FILE.csv", help="Write a row for each picture."
+)
 @click.option("--overwrite", is_flag=True, help="Replace the files in those folders, labels too.")
 @click.option("--show", is_flag=True, help="Open a window. q quits, and other keys go on.")
 @click.option("--tensors", type=options.PATH, metavar="FILE.npz", help="Save the raw outputs.")
@@ -139,7 +150,17 @@ def _split_weights(weights: str | None, words: Sequence[str]) -> tuple[str | Non
 def _uses_findings(flags: Flags) -> bool:
     tracked = any(flags[key] for key in ("track", "line", "zone", "counts"))
     return tracked or any(
-        flags[key] for key in ("save", "output", "labels", "crops", "show", "scheduler")
+        flags[key]
+        for key in (
+            "save",
+            "output",
+            "labels",
+            "crops",
+            "dataset",
+            "inventory",
+            "show",
+            "scheduler",
+        )
     )
 
 
@@ -207,6 +228,7 @@ def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags
         complain("error", error)
 
     flags["classes"] = class_list(flags["classes"], network.names)
+    flags["dataset_format"] = flags["dataset_format"] or "darknet"
     job = Job(network, sources, **flags)
     detector = bool(network.graph.heads)
     try:

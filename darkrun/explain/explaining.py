@@ -16,6 +16,7 @@ from darkrun.vision.classes import NamedEngine
 from darkrun.vision.detector import Detector
 from darkrun.vision.options import DetectOptions
 from darkrun.vision.placement import is_classifier, place
+from darkrun.vision.preview import as_png
 from darkrun.vision.results import Detection, Guess
 from darkrun.weights.values import Floats
 
@@ -44,6 +45,9 @@ class Explanation:
 
     def __repr__(self) -> str:
         return f"<Explanation: {self}>"
+
+    def _repr_png_(self) -> bytes:
+        return as_png(self.image)
 
 
 def explain(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import os
 import re
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from darkrun.support.errors import DataError, PathLike, printable, quoted
 from darkrun.support.limits import TEXT_BYTES
 
 VOC_CORNERS = ("xmin", "ymin", "xmax", "ymax")
-VOC_ORIGIN = 1  # VOC counts pixels from 1. Darknet's voc_label.py takes that off every corner.
+VOC_SHIFTS = (1, 1, 0, 0)  # VOC counts pixels from 1, and a box includes its last one.
 
 # Darknet's coco.names has VOC's words for these.
 _COCO_WORDS = {
@@ -52,7 +53,7 @@ class Annotated(NamedTuple):
 
 def class_word(name: str) -> str:
     """What different spellings of a class's name have in common."""
-    word = re.sub(r"[\s_-]", "", printable(name).casefold())
+    word = re.sub(r"[\s:_-]", "", printable(name).casefold())
     return _COCO_WORDS.get(word, word)
 
 
@@ -165,7 +166,7 @@ def read_voc(path: PathLike, encoding: str | None = None) -> Annotated:
         if not (name := entry.findtext("name", "").strip()):
             raise DataError("the object has no <name>", "name its class", path, lines[entry])
         written = [entry.findtext(f"bndbox/{corner}") for corner in VOC_CORNERS]
-        corners = tuple(number - VOC_ORIGIN for number in _numbers(written))
+        corners = tuple(map(operator.sub, _numbers(written), VOC_SHIFTS))
         if not corners or corners[0] > corners[2] or corners[1] > corners[3]:
             shown = ", ".join(
                 f"{k} {v or 'missing'}" for k, v in zip(VOC_CORNERS, written, strict=True)

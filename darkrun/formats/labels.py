@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable, Sequence
 from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
@@ -100,3 +101,14 @@ def _label(fields: list[str], classes: int) -> Label:
         cause = f"the box {quoted(' '.join(fields[1:]))} does not lie within the picture"
         raise DataError(cause, "divide pixels by the picture's width and height")
     return Label(int(class_id), (x, y, width, height))
+
+
+def format_labels(objects: Iterable[tuple[int, Sequence[float]]], size: tuple[int, int]) -> str:
+    """A label file, from each object's class and its corners in pixels."""
+    (width, height), text = size, ""
+    for class_id, (left, top, right, bottom) in objects:
+        centre = (left + right) / 2 / width, (top + bottom) / 2 / height
+        sides = (right - left) / width, (bottom - top) / height
+        if min(sides) >= 1e-6:
+            text += f"{class_id} {' '.join(f'{n:.6f}' for n in (*centre, *sides))}\n"
+    return text

@@ -6,18 +6,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from darkrun.formats.annotations import class_word
 from darkrun.formats.files import reading
-from darkrun.support.errors import DataError, PathLike
+from darkrun.formats.names import read_names
+from darkrun.graph import catalog
+from darkrun.support.errors import DataError, PathLike, warn
 
 Id = int | str
-
-# Darknet's coco.names has VOC's words for these.
-_COCO_WORDS = {
-    "aeroplane": "airplane",
-    "motorbike": "motorcycle",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-}
 
 
 class CocoIds:
@@ -44,7 +39,7 @@ class AnnotatedIds(CocoIds):
             try:
                 document = json.load(file, object_hook=_without_shapes)
                 self._images = {_parts(i["file_name"]): i["id"] for i in document["images"]}
-                categories = {_word(c["name"]): c["id"] for c in document["categories"]}
+                categories = {class_word(c["name"]): c["id"] for c in document["categories"]}
                 in_order = sorted(categories.values())
             except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
                 cause = "this is not a COCO annotation file"
@@ -53,7 +48,7 @@ class AnnotatedIds(CocoIds):
         self._by_name: dict[str, Id | None] = {}  # None where several pictures have the name.
         for parts, image_id in self._images.items():
             self._by_name[parts[-1]] = None if parts[-1] in self._by_name else image_id
-        self._categories = [categories.get(_word(name)) for name in names]
+        self._categories = [categories.get(class_word(name)) for name in names]
         if len(in_order) == len(names) and all(
             found in (None, placed)
             for found, placed in zip(self._categories, in_order, strict=True)
@@ -77,6 +72,14 @@ class AnnotatedIds(CocoIds):
         return category_id
 
 
+def doubt_plain_ids(names: Sequence[str], save: PathLike) -> None:
+    """Warn if the classes are COCO's, whose own ids are other numbers."""
+    cocos = read_names(catalog.FOLDER / "coco.names", "utf-8")
+    if list(map(class_word, names)) == list(map(class_word, cocos)):
+        cause = "its category_id will be 0 to 79, which score nothing against COCO's own 1 to 90"
+        warn(cause, "give COCO's annotations with --coco-ids", save)
+
+
 def _without_shapes(value: dict[str, object]) -> dict[str, object] | None:
     """The annotations themselves are most of the file, and would take gigabytes."""
     return None if "image_id" in value and "file_name" not in value else value
@@ -84,8 +87,3 @@ def _without_shapes(value: dict[str, object]) -> dict[str, object] | None:
 
 def _parts(path: str) -> tuple[str, ...]:
     return tuple(re.split(r"[/\\]+", path))
-
-
-def _word(name: str) -> str:
-    word = re.sub(r"[\s_-]", "", name.casefold())
-    return _COCO_WORDS.get(word, word)

@@ -12,13 +12,15 @@ from typing import Any
 
 from darkrun.formats.files import as_path
 from darkrun.jobs import saving
-from darkrun.jobs.coco import AnnotatedIds, CocoIds
+from darkrun.jobs.coco import AnnotatedIds, CocoIds, doubt_plain_ids
+from darkrun.jobs.datasets import DatasetWriter
 from darkrun.jobs.finished import finished_records
+from darkrun.jobs.inventory import check_inventory, writing_inventory
 from darkrun.jobs.journal import Journal, Lookup
 from darkrun.jobs.locks import sole_writer
 from darkrun.jobs.outputs import Outputs, is_folder
 from darkrun.jobs.recordings import unused_name
-from darkrun.jobs.records import Result, failure_record
+from darkrun.jobs.records import Record, Result, failure_record
 from darkrun.jobs.settings import digest, settings_of
 from darkrun.jobs.survey import Source, survey
 from darkrun.jobs.tallies import check_counts_file, writing_counts
@@ -58,6 +60,7 @@ class Counts:
     others_passed_over: int = 0  # Files in folders and globs that are neither picture nor video.
     damaged_frames: int = 0  # Lost or flawed, in videos that count as unreadable.
     dropped_frames: int = 0  # Of cameras and streams, while the network was busy.
+    labels_kept: int = 0  # Pictures whose labels were there already, and may be corrected ones.
 
 
 def _question(network: Network, top: int, options: DetectOptions) -> questions.Question[Result]:
@@ -114,6 +117,9 @@ class Job:
         blur: bool = False,
         no_labels: bool = False,
         line_width: int | None = None,
+        dataset: PathLike | None = None,
+        dataset_format: str = "darknet",
+        inventory: PathLike | None = None,
     ) -> None:
         options = DetectOptions.checked(
             network,
@@ -156,9 +162,19 @@ class Job:
         # The job's own pictures must not become its sources.
         made = ["crops", "output"] if output is not None and is_folder(output) else ["crops"]
         self._avoid = {place for name in made if (place := self._places[name])}
+        self._dataset = None
+        if dataset is not None:
+            self._dataset = DatasetWriter(dataset, dataset_format, network, overwrite)
+            self._avoid.add(os.path.realpath(self._dataset.pictures))
+        self._inventory = None if inventory is None else as_path(inventory, "inventory")
+        self._add_row: Callable[[Record], None] | None = None
+        self._chosen = options.classes
         self._sources = list(as_sources(sources))
         self._survey = survey(
-            self._sources, encoding, self._avoid, remember=resume or any(self._places.values())
+            self._sources,
+            encoding,
+            self._avoid,
+            remember=resume or any([dataset, *self._places.values()]),
         )
         self._survey.inputs.add([network.graph.path, network.weights.path, coco_ids])
         self._check(network, coco_ids)
@@ -187,6 +203,11 @@ class Job:
         if not network.graph.heads and (coco or self._places["labels"] or self._places["crops"]):
             cause = "a classifier finds no boxes, which labels, crops and COCO results need"
             raise ArgumentError(cause, "use --save with .csv or .jsonl", network.graph.path)
+        if coco and save and coco_ids is None:
+            doubt_plain_ids(network.names, save)
+        if self._inventory:
+            check_inventory(self._inventory, [save, self._counts_file])
+            self._survey.inputs.protect_from(self._inventory)
         if self._scheduler is not None and (network.recurrent or self._survey.live):
             what = "a camera or stream" if self._survey.live else "a recurrent network"
             raise ArgumentError(f"{what} runs one frame after another", "leave out --scheduler")
@@ -229,6 +250,7 @@ class Job:
                 live = self._survey.live > 0
                 path = unused_name(path) if live and self._resume else path
                 stack.enter_context(writing_counts(path, self._tracking, live))
+            self._open_catalogues(stack)
             self._begin()
             try:
                 with closing(self._outcomes()) as outcomes:
@@ -249,7 +271,36 @@ class Job:
                 self._end(finished or watching)  # A live source's only end is to be stopped.
         return self.counts
 
+    def _open_catalogues(self, stack: ExitStack) -> None:
+        """The data set and the inventory, which list the pictures of earlier runs too."""
+        if self._dataset:
+            self._dataset.begin()
+            stack.callback(self._dataset.close)
+        if self._inventory:
+            network, live = self._worker.network, self._survey.live > 0
+            names = network.names if network.graph.heads else []
+            classes = {i: names[i] for i in self._chosen or range(len(names))}
+            self._add_row = stack.enter_context(writing_inventory(self._inventory, classes, live))
+
+    def _catalogue(self, outcome: Outcome[Result]) -> list[OutputError]:
+        item, offset, refusal = outcome.task.item, outcome.task.note.offset, None
+        if not (self._dataset or self._add_row):
+            return []
+        if self._journal and offset is not None:
+            (record,) = self._journal.records_at([offset])
+        elif outcome.result is not None:
+            record = outcome.result.to_dict()
+        else:
+            record = {"error": outcome.error.cause if outcome.error else ""}
+        if self._add_row:
+            self._add_row(record | {"source": str(item.source)})
+        if self._dataset and not outcome.error:
+            place = self._outputs.relative(item)
+            refusal = self._dataset.add(item, place, record, outcome.rgb, self._survey.inputs)
+        return [refusal] if refusal else []
+
     def _begin(self) -> None:
+        self._outputs.labels_kept = 0
         if save := self._save:
             settings = self._settings() | {"every": self._every} | self._places
             settings |= self._video_settings
@@ -313,15 +364,20 @@ class Job:
         known = None
         if journal and lookup.offset is not None and needed and tracked and not recurrent:
             known = journal.candidates_at(lookup.offset, source)
+        dataset = self._dataset
+        wanted = dataset is not None and (
+            not lookup.done or dataset.lacks(item, outputs.relative(item))
+        )
         return Task(
             item,
+            rgb=wanted,
             drawing=outputs.drawing_suffix(item),
             crops=outputs.crop_suffix(item),
             canvas=in_video or (self._show and not lookup.done),
             style=self._style,
             tracked=tracked,
             known=known,
-            skip=lookup.done and not needed,
+            skip=lookup.done and not (needed or wanted),
             note=lookup,
         )
 
@@ -338,6 +394,10 @@ class Job:
             (outdated,) = journal.records_at([lookup.outdated])
             self._outputs.withdraw(outcome.task.item, outdated)
         source, refusals = str(outcome.task.item.source), self._outputs.write(outcome)
+        refusals += self._catalogue(outcome)
+        counts.labels_kept = self._outputs.labels_kept + (
+            self._dataset.kept if self._dataset else 0
+        )
         if journal and lookup.offset is not None:
             journal.keep(lookup.offset)
             counts.resumed += 1

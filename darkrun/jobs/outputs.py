@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from darkrun.formats.files import as_path, replacing, writing_errors
+from darkrun.formats.labels import format_labels
 from darkrun.jobs.recordings import DRAFT, Recording, unused_name
 from darkrun.jobs.records import Record, Result, detections_in
 from darkrun.jobs.survey import Survey
@@ -56,6 +57,7 @@ class Outputs:
         self._named = output is not None and not is_folder(output)
         folders = (None if self._named else self._output, self._labels, self._crops)
         self._folders = [folder for folder in folders if folder]
+        self.labels_kept = 0
         self._label_owners: dict[int, int] = {}  # Hashes, since there is one for each picture.
         # By source: the latest frame of each open video, and its copy unless that was refused.
         self._videos: dict[str | None, tuple[Item, Recording | None]] = {}
@@ -115,7 +117,7 @@ class Outputs:
         return suffix(self._drawing_path(item)) if wanted else None
 
     def crop_suffix(self, item: Item) -> str | None:
-        return None if self._crops is None else suffix(_writable(self._relative(item)))
+        return None if self._crops is None else suffix(_writable(self.relative(item)))
 
     def in_video(self, item: Item) -> bool:
         return self._output is not None and item.frame is not None
@@ -129,7 +131,7 @@ class Outputs:
             return Path(name)
         return self._sources.relative(source)
 
-    def _relative(self, item: Item) -> Path:
+    def relative(self, item: Item) -> Path:
         """A frame counts as a picture that lies beside its video."""
         path = self._relative_source(item)
         return path if item.frame is None else path.with_name(f"{path.name}_{item.frame:06}.jpg")
@@ -171,13 +173,13 @@ class Outputs:
                 if own_files.is_marked(crop) and crop not in self._sources.inputs:
                     crop.unlink()
         if self._labels:
-            label = self._labels / self._relative(item).with_suffix(".txt")
+            label = self._labels / self.relative(item).with_suffix(".txt")
             with suppress(OSError):
                 if label.read_bytes() == _label_file(found):
                     label.unlink()
 
     def _crop_paths(self, item: Item, found: Result) -> Iterator[Path]:
-        picture = _writable(self._relative(item))
+        picture = _writable(self.relative(item))
         if self._crops:
             for index, name in enumerate(found.class_name.tolist()):
                 yield self._crops / safe_name(name) / picture.with_stem(f"{picture.stem}_{index}")
@@ -185,7 +187,7 @@ class Outputs:
     def _label(self, outcome: Outcome[Result]) -> OutputError | None:
         assert self._labels
         item = outcome.task.item
-        picture = self._relative(item)
+        picture = self.relative(item)
         path = self._labels / picture.with_suffix(".txt")
         own = hash(picture)
         if item.frame is None and self._label_owners.setdefault(hash(path), own) != own:
@@ -193,7 +195,12 @@ class Outputs:
             return OutputError(cause, "rename one of them", path)
         if not isinstance(outcome.result, Detections):
             return None
-        return self._put(path, _label_file(outcome.result), item)
+        content = _label_file(outcome.result)
+        if self._overwrite or not os.path.isfile(path):
+            return self._put(path, content, item)
+        with writing_errors(path):  # Someone may have corrected it.
+            self.labels_kept += path.read_bytes() != content
+        return None
 
     def _put(self, path: Path, content: bytes, item: Item) -> OutputError | None:
         refusal = self._refusal(path, content, item)
@@ -263,11 +270,5 @@ def _writable(picture: Path) -> Path:
 
 def _label_file(found: Detections) -> bytes:
     """Boxes are clipped, since training tools refuse a label that leaves its picture."""
-    (width, height), text = found.image_size, ""
-    for detection in best_class_only(found):
-        left, top, right, bottom = detection.xyxy
-        centre = (left + right) / 2 / width, (top + bottom) / 2 / height
-        size = (right - left) / width, (bottom - top) / height
-        if min(size) >= 1e-6:
-            text += f"{detection.class_id} {' '.join(f'{n:.6f}' for n in (*centre, *size))}\n"
-    return text.encode()
+    objects = ((one.class_id, one.xyxy) for one in best_class_only(found))
+    return format_labels(objects, found.image_size).encode()

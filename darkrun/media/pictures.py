@@ -102,6 +102,21 @@ def source_of(picture: Picture) -> str | None:
     return os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else None
 
 
+def read_exif(path: PathLike) -> dict[int, Any]:
+    """A picture's EXIF tags by number, the camera's too. None of them, if they cannot be read."""
+    if os.path.isfile(path):
+        with (
+            suppress(DarkrunError),
+            reading(path, "the picture", ImageError) as file,
+            _damage_reported(path),
+        ):
+            image = _open(file, path)
+            PIXELS.check(image.width * image.height, "the picture has", path)
+            exif = image.getexif()
+            return {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+    return {}
+
+
 def size_of(pixels: Pixels) -> tuple[int, int]:
     return pixels.shape[1], pixels.shape[0]
 

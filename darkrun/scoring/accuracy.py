@@ -1,6 +1,5 @@
 """Scoring answers against the truth, by Darknet's rules."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from darkrun.backends.reference.pictures import overlap
 from darkrun.formats.labels import Label
 from darkrun.scoring.curves import RECALLS, Curve, draw_curves
 from darkrun.scoring.mistakes import Confusion, JudgedPicture, Misjudged, as_matrix
+from darkrun.vision.preview import as_png
 from darkrun.weights.values import Floats
 
 Flags = NDArray[np.bool_]
@@ -76,8 +76,7 @@ class DetectorAccuracy:
         return as_matrix(self.confusions, self.class_count + 1)
 
     def _repr_png_(self) -> bytes:
-        self.plot().save(file := io.BytesIO(), "PNG")
-        return file.getvalue()
+        return as_png(self.plot())
 
     def plot(self) -> Image.Image:
         """The curves of precision against recall."""

@@ -28,7 +28,7 @@ class Dataset:
     encoding: str | None = None
     difficult: Sequence[str] = ()  # For each picture, a path that leads to its difficult boxes.
     top: int | None = None
-    voc: bool = False  # Whether it was named as Pascal VOC's, so that XML files come first.
+    voc: bool = False  # Named by its Annotations or ImageSets, so that XML files come first.
     annotated: Sequence[Annotated] = ()  # For each picture, what COCO's JSON says of it.
     categories: Sequence[str] = ()  # Those of the JSON.
 
@@ -71,10 +71,14 @@ def read_dataset(data: Data, encoding: str | None = None) -> Dataset:
     if is_data_file(paths[0]):
         return read_data_dataset(sources[0], encoding)
     if pictures := _voc_pictures(paths[0], encoding):
-        return Dataset(pictures, encoding, voc=True)
+        return Dataset(pictures, encoding, voc=not (paths[0] / "JPEGImages").exists())
     files = _coco_files(paths[0])
     pictures = _pictures(find(sources, encoding))
-    if not files or any(find_labels(picture) or find_voc(picture) for picture in pictures):
+    if not files:
+        return Dataset(pictures, encoding)
+    if any(find_labels(picture) or find_voc(picture) for picture in pictures):
+        cause = "it is not used, since the pictures have label files too"
+        warn(cause, "to use it, give it in place of the folder", files[0])
         return Dataset(pictures, encoding)
     if len(files) > 1:
         cause = f"it holds several sets of annotations: {quoted(listed(files), 300)}"

@@ -11,6 +11,7 @@ from PIL import Image
 
 from darkrun.media.pictures import Picture, Pixels, as_image
 from darkrun.support.errors import BackendError
+from darkrun.vision.preview import as_png, backdrop
 from darkrun.weights.values import Floats
 
 if TYPE_CHECKING:
@@ -74,6 +75,10 @@ class Detections:
 
     def __repr__(self) -> str:
         return _describe(self)
+
+    def _repr_png_(self) -> bytes:
+        picture = self.source if self.picture is None else self.picture
+        return as_png(self.plot(backdrop(picture, self.image_size)))
 
     def plot(
         self,
@@ -158,6 +163,9 @@ class Classification:
 
     def __repr__(self) -> str:
         return _describe(self)
+
+    def _repr_png_(self) -> bytes:
+        return as_png(self.plot(backdrop(self.source, self.image_size)))
 
     def plot(self, picture: Picture, *, bgr: bool = False) -> Image.Image:
         """A copy of ``picture`` with the classes listed in its corner."""

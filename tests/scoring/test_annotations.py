@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import darkrun
@@ -38,7 +39,7 @@ def coco(found):
 def voc(found):
     form = "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax>"
     form += "<ymax>{}</ymax></bndbox></object>\n"
-    objects = (form.format(one.class_name, *(n + 1 for n in one.xyxy)) for one in found)
+    objects = (form.format(one.class_name, *np.add(one.xyxy, (1, 1, 0, 0))) for one in found)
     return f'<?xml version="1.0" encoding="gbk"?><annotation>\n{"".join(objects)}</annotation>'
 
 
@@ -121,3 +122,9 @@ def test_of_two_label_files_the_one_used_is_named(labelled):
     message = r"labels.val2017.a.txt: it is used, and not d.images.val2017.a.txt: 1 of 2"
     with pytest.warns(darkrun.DarkrunWarning, match=message):
         assert small_detector().evaluate("d/images/val2017").truths == 12
+
+
+def test_a_folders_json_is_not_passed_over_in_silence(labelled):
+    put("set/annotations.json", json.dumps(coco(labelled)))
+    with pytest.warns(darkrun.DarkrunWarning, match="annotations.json: it is not used"):
+        assert small_detector().evaluate("set").truths == 24
