@@ -7,8 +7,8 @@ from darkrun.jobs import Job
 from darkrun.media import live, viewer
 from darkrun.media.cameras import opencv
 from darkrun.media.frames import Frame, Moment
-from tests.footage import frame_times
-from tests.workplace import MODEL, files_in, json_lines, run, scene, write_photos
+from tests.footage import BEEP_SECONDS, beep_and_end, frame_times, send_file, write_clip
+from tests.workplace import MODEL, files_in, json_lines, run, scene, serving, write_photos
 
 
 @pytest.fixture
@@ -74,3 +74,13 @@ def test_show_says_that_there_is_no_display(monkeypatch):
     )
     assert (result.exit_code, result.stdout) == (1, "")
     assert result.stderr.startswith("error: there is no display")
+
+
+def test_a_streams_sound_is_recorded_in_step_though_frames_are_dropped(shapes):
+    data = Path(write_clip("a.ts", [scene(n) for n in range(30)], sound=True)).read_bytes()
+    times = []
+    with serving(lambda request: send_file(request, data, sized=False)) as address:
+        Job(shapes, f"{address}/live", output="out.mp4").run(
+            on_result=lambda f: times.append(f.time)
+        )
+    assert beep_and_end("out.mp4")[0] == pytest.approx(max(BEEP_SECONDS - times[0], 0), abs=0.03)
