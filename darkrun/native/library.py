@@ -4,7 +4,6 @@ Numba runs in child processes. That compiles on several cores, and spares the us
 Numba's import time, its memory and its global settings.
 """
 
-import functools
 import logging
 import os
 import subprocess
@@ -21,7 +20,6 @@ from darkrun.native import cache
 from darkrun.native.abi import UNITS, symbol
 from darkrun.native.cores import available_cores
 from darkrun.native.target import Target
-from darkrun.support import home
 from darkrun.support.errors import BackendError
 from darkrun.support.locks import ForkSafe
 
@@ -62,22 +60,12 @@ def require(units: Iterable[Unit]) -> None:
         absent = [unit for unit in dict.fromkeys(units) if unit not in _engines]
         code = {unit: cache.read(cache.entry(*unit)) for unit in absent}
         if missing := [unit for unit in absent if code[unit] is None]:
-            _announce()
+            cache.announce("CPU")
             fresh = compile_units(missing)
-            if not all(cache.write(cache.entry(*unit), fresh[unit]) for unit in fresh):
-                log.warning(
-                    "darkrun: %s is not writable, so every run will compile again; set %s",
-                    home.cache_folder(),
-                    home.VARIABLE,
-                )
+            cache.store({cache.entry(*unit): made for unit, made in fresh.items()})
             code |= fresh
         for unit in absent:
             _engines[unit] = _link(code[unit] or b"")
-
-
-@functools.cache  # Once, although kernels are compiled in several batches as they are needed.
-def _announce() -> None:
-    log.warning("darkrun: compiling kernels for this CPU, which happens once ...")
 
 
 def _link(code: bytes) -> binding.ExecutionEngine:
