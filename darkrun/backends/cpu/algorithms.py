@@ -74,6 +74,14 @@ def choose_algorithms(program: Program, target: Target, precision: str) -> dict[
     return {tensor: option.choice for tensor, option in chosen.items()}
 
 
+def choose_for_stem(shape: Shape, target: Target, precision: str) -> Choice:
+    """Integers cost a pass over the picture, which only enough filters repay."""
+    pays = (
+        shape.c >= FEWEST_INTEGER_CHANNELS and target.with_bits(16).multiply_rate >= 2 * target.rate
+    )
+    return Choice(bits=16 if pays and precision != "float32" else 32)
+
+
 def suits_winograd(op: Conv) -> bool:
     dense_3x3 = (op.window.size, op.window.dilation, op.groups) == ((3, 3), 1, 1)
     return dense_3x3 and op.filters.raw.shape[1] >= 8

@@ -3,7 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from darkrun.backends.cpu.algorithms import Choice, choose_algorithms, suits_winograd
+from darkrun.backends.cpu.algorithms import (
+    Choice,
+    choose_algorithms,
+    choose_for_stem,
+    suits_winograd,
+)
 from darkrun.backends.cpu.kernels.calls import STEM_TILE
 from darkrun.graph.shape import Shape
 from darkrun.native.target import Target
@@ -37,11 +42,13 @@ def find_convolutions(
     for tensor in matcher.order:
         node, choice = program[tensor], choices.get(tensor, Choice())
         if isinstance(node.op, Conv | BinaryConv):
+            if stem := _is_stem(program, node):
+                choice = choose_for_stem(node.shape, target, precision)
             bare = Convolution(
                 tensors=(tensor,),
                 op=node.op,
                 shape=node.shape,
-                stem=_is_stem(program, node),
+                stem=stem,
                 choice=choice,
                 target=target.with_bits(choice.bits),
             )

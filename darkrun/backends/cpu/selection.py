@@ -9,7 +9,7 @@ from darkrun.backends.cpu.convolutions import Convolution, find_convolutions
 from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.memory import Value, lengthened, staggered
 from darkrun.backends.cpu.omissions import read_as_signs, routes_only_pooled
-from darkrun.backends.cpu.stages import binary, direct, integer, moving, pointwise, pooling
+from darkrun.backends.cpu.stages import binary, direct, integer, moving, pointwise, pooling, stem
 from darkrun.backends.cpu.stages.base import SAME_PIXEL, Stage
 from darkrun.backends.cpu.stages.half_transformed import HalfTransformedWinograd
 from darkrun.backends.cpu.stages.winograd import Winograd
@@ -99,7 +99,12 @@ class Selection:
                 return self._add(binary.XnorToSigns, signs, binary.signs(shape, self.target), **own)
             return self._add(binary.Xnor, signs, shape, **own)
         if conv.stem:
-            return self._add(direct.Stem, self._inputs[source], shape, **own)
+            return self._add(
+                stem.IntegerStem if conv.choice.bits < 32 else stem.Stem,
+                self._inputs[source],
+                shape,
+                **own,
+            )
         x = self._value(source)
         scheme, half_transformed, bits = conv.choice
         if scheme:

@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 from darkrun.backends import Backend
+from darkrun.backends.cpu import convolutions
 from darkrun.backends.cpu.algorithms import Choice
 from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.kernels.calls import PANEL_HEADER, ROW_HEADER
@@ -218,6 +219,16 @@ def test_winograd_layers(check, choice, monkeypatch):
     conv = ops.Conv(filters(20, 18, 3), window(3, stride))
     for cut in range(side):
         check((18, stride * (side + cut), stride * (2 * side - cut)), conv, **options)
+
+
+def test_first_layer(check, monkeypatch):
+    monkeypatch.setattr(convolutions, "choose_for_stem", lambda *_: Choice(bits=16))
+    for shape, count in [((3, 8, 12), 16), ((1, 7, 13), 17), ((4, 20, 46), 37), ((2, 6, 31), 64)]:
+        for each in (window(3), window(3, 2), window(3, 1, 0), window(3, 1, 4)):
+            for ending in ([], [LEAKY, HALVE]):
+                conv = ops.Conv(filters(count, shape[0], 3), each)
+                plan = check(shape, conv, *ending, using="first", tolerance=TOLERANCE[16][0])
+                assert plan.steps[0].stages[0].arithmetic == "int16"
 
 
 def convolve(x, weights, choice, backend="cpu"):

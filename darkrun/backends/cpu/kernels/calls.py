@@ -175,11 +175,14 @@ class PackSigns(NamedTuple):
     channels: int
 
 
-@defined_in("direct")
+@defined_in("stem")
 class Stem(NamedTuple):
     """A 3×3 convolution of padded planes, for two vectors of filters or one.
 
     The variant is ``stem_variant``. With pooling, ``pixels`` and ``lines`` count the pooled output.
+
+    On int16, the lines under a row of output share a scale. They are taken in pairs, and
+    ``weights`` is a panel from ``QuantizePanel`` of [pair][column]. A line is whole vectors.
     """
 
     x: FloatPtr
@@ -194,13 +197,15 @@ class Stem(NamedTuple):
     weights: FloatPtr  # [plane][row][column][panel]
     bias: FloatPtr
     slope: float
+    levels: int = 0
+    room: FloatPtr = FloatPtr(0)  # For two rows' pairs of lines.
 
 
 def stem_variant(stride: int, vectors: int, pooled: bool) -> int:
     return 100 * stride + 10 * vectors + pooled
 
 
-@defined_in("direct")
+@defined_in("depthwise")
 class Depthwise(NamedTuple):
     """Each channel of a padded input with its own filter."""
 

@@ -9,8 +9,7 @@ from darkrun.backends.cpu import costs
 from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.memory import View, allocate
 from darkrun.backends.cpu.packing import Packed, Packer, fold_into, with_vectors
-from darkrun.backends.cpu.stages.base import Box, Stage, clipped
-from darkrun.backends.cpu.stages.moving import zeros
+from darkrun.backends.cpu.stages.base import Box, Stage
 from darkrun.graph.shape import Window
 from darkrun.native.abi import NULL, Call, FloatPtr
 from darkrun.program.filters import Filters
@@ -202,58 +201,3 @@ class Depthwise(Filtering):
             yield Call(arguments, calls.SLIDING.index(across), self.target)
         else:
             yield Call(calls.Depthwise(*planes, *own, *taps, self.slope), target=self.target)
-
-
-@dataclass(eq=False, kw_only=True)
-class Stem(Filtering):
-    """A first layer of 3×3, on the caller's planes. It pads a copy of the rows that it needs."""
-
-    name = "first layer"
-
-    @property
-    def channel_step(self) -> int:
-        return 2 * self.target.lanes
-
-    @property
-    def cycles(self) -> float:
-        return super().cycles * self.zoom**2
-
-    @property
-    def multiplies(self) -> int:
-        return super().multiplies * self.zoom**2
-
-    def room(self, rows: int) -> int:
-        planes, _, width = self.window.padded(self.source.shape)
-        return planes * len(self.rows_read(range(rows))) * width
-
-    def pack(self, packer: Packer) -> Packed:
-        packed = self.empty()
-        for panel in self.panels(range(self.channels)):
-            out, width = self.weights_at(panel, packed), self.target.padded(len(panel))
-            packer.later([fold_into(out, (9 * width, width), self.filters, packed, panel)])
-        return packed
-
-    def calls(self, box: Box) -> Iterator[Call]:
-        (planes, height, width), line = self.source.shape, self.window.padded(self.source.shape).w
-        wanted = self.rows_read(box.rows)
-        held, plane = clipped(wanted, height), len(wanted) * line
-        yield from zeros(box.room, planes * plane)
-        if held:
-            x = box.x.at() + held.start * width, width, height * width
-            out = box.room + ((held.start - wanted.start) * line + self.window.before[1])
-            yield Call(calls.Copy(*x, out, line, plane, len(held), planes, width))
-        for panel in self.panels(box.channels):
-            arguments = calls.Stem(
-                box.room,
-                line,
-                plane,
-                planes,
-                *box.out.rows_from(box.rows.start, panel.start),
-                self.output.shape.w,
-                len(box.rows),
-                self.weights_at(panel),
-                self.bias_at(panel),
-                self.slope,
-            )
-            variant = calls.stem_variant(self.window.stride[0], self.vectors(panel), self.pooled)
-            yield Call(arguments, variant, self.target)

@@ -23,7 +23,7 @@ from darkrun.native.target import Target
 
 LONGEST_SUM = 1 << 15  # Longer ones would leave each factor too few levels, and stay in floats.
 
-_ONE = lengthened([1], 1)
+ONE = lengthened([1], 1)
 
 
 def input_levels(terms: int, target: Target) -> int:
@@ -130,7 +130,7 @@ class IntegerDirect(Filtering):
             task = [
                 *zeros(floats, depth * width),
                 fold_into(floats, (width, width * each_tap), self.filters, packed, panel),
-                quantize_panel(floats, depth, width, (FloatPtr.to(_ONE), 1, 1), out, target),
+                quantize_panel(floats, depth, width, (FloatPtr.to(ONE), 1, 1), out, target),
             ]
             packer.later(task, scratch=depth * (width + target.lanes))
         return packed

@@ -1,0 +1,129 @@
+"""The first layer. It reads the caller's planes: three channels would fill a fifth of a vector."""
+
+from darkrun.backends.cpu.kernels.calls import (
+    PANEL_HEADER,
+    STEM_TILE,
+    Stem,
+    stem_variant,
+)
+from darkrun.backends.cpu.kernels.functions import ROUNDER
+from darkrun.backends.cpu.kernels.integers import as_float, dot, push_factor
+from darkrun.backends.cpu.kernels.quantizing import SMALLEST_STEP, fold, highest
+from darkrun.native.abi import FloatPtr
+from darkrun.native.entry import TARGET, inline, kernel
+from darkrun.native.simd import (
+    LANES,
+    Block,
+    broadcast,
+    fma,
+    full,
+    load,
+    load_block,
+    magnitude,
+    maximum,
+    pairwise_maximum,
+    store,
+    store_block,
+)
+
+INTEGERS = TARGET.bits < 32
+multiply_add = dot if INTEGERS else fma
+
+
+@inline
+def quantize_lines(s: Stem, x: FloatPtr, out: FloatPtr) -> Block:
+    """Write the three lines of each plane as lines of pairs, and give their step."""
+    largest, lines = full(0, 1, 1), 3 * s.planes
+    for plane in range(s.planes):
+        for i in range(plane * s.x_plane, plane * s.x_plane + s.x_line, LANES):
+            two = highest(magnitude(load(x + i)), magnitude(load(x + (i + s.x_line))))
+            largest = highest(largest, highest(two, magnitude(load(x + (i + 2 * s.x_line)))))
+    step = maximum(SMALLEST_STEP, fold(full(largest, LANES, 1)) / s.levels)
+    inverse = 1 / step
+    for first in range(0, lines, 2):
+        second = min(first + 1, lines - 1)  # An odd line is its own partner, with no weight.
+        a = x + (first // 3 * s.x_plane + first % 3 * s.x_line)
+        b = x + (second // 3 * s.x_plane + second % 3 * s.x_line)
+        for i in range(0, s.x_line, LANES):
+            pair = push_factor(full(0, 1, 1), fma(load(a + i), inverse, ROUNDER))
+            store(out + i, push_factor(pair, fma(load(b + i), inverse, ROUNDER)))
+        out = out + s.x_line
+    return step
+
+
+def define(stride: int, vectors: int, pooled: bool) -> None:
+    panel, zoom = vectors * LANES, 2 if pooled else 1
+    tile = STEM_TILE // zoom
+
+    # Unrolled, a row's taps share their inputs, which pays only if those fit in registers.
+    unrolled = (STEM_TILE + 1) * vectors + STEM_TILE <= TARGET.registers
+
+    @inline
+    def add_tap(sums: Block, x: FloatPtr, weights: FloatPtr, tap: int) -> Block:
+        inputs = broadcast(x + tap, stride, STEM_TILE)
+        return multiply_add(inputs, load_block(weights + tap * panel, 0, 1, vectors), sums)
+
+    @inline
+    def add_row(sums: Block, x: FloatPtr, weights: FloatPtr) -> Block:
+        if unrolled:
+            return add_tap(add_tap(add_tap(sums, x, weights, 0), x, weights, 1), x, weights, 2)
+        for tap in range(3):
+            sums = add_tap(sums, x, weights, tap)
+        return sums
+
+    @inline
+    def keep(sums: Block) -> Block:
+        return sums
+
+    across = pairwise_maximum if pooled else keep
+
+    @inline
+    def sum_floats(s: Stem, x: FloatPtr, scale: Block) -> Block:
+        sums, weights = full(load_block(s.bias, 0, 1, vectors), STEM_TILE, vectors), s.weights
+        for _ in range(s.planes):
+            sums = add_row(sums, x, weights)
+            sums = add_row(sums, x + s.x_line, weights + 3 * panel)
+            sums = add_row(sums, x + 2 * s.x_line, weights + 6 * panel)
+            x, weights = x + s.x_plane, weights + 9 * panel
+        return across(sums)
+
+    @inline
+    def sum_integers(s: Stem, x: FloatPtr, scale: Block) -> Block:
+        sums, weights = full(0, STEM_TILE, vectors), s.weights + PANEL_HEADER * panel
+        for _ in range((3 * s.planes + 1) // 2):
+            sums = add_row(sums, x, weights)
+            x, weights = x + s.x_line, weights + 3 * panel
+        return fma(across(as_float(sums)), scale, load_block(s.bias, 0, 1, vectors))
+
+    @inline
+    def floats_under(s: Stem, row: int, place: int) -> tuple[FloatPtr, Block]:
+        return s.x + row * stride * s.x_line, full(1, 1, vectors)
+
+    @inline
+    def integers_under(s: Stem, row: int, place: int) -> tuple[FloatPtr, Block]:
+        pairs = s.room + place * ((3 * s.planes + 1) // 2 * s.x_line)
+        step = quantize_lines(s, s.x + row * stride * s.x_line, pairs)
+        return pairs, step * load_block(s.weights + panel, 0, 1, vectors)
+
+    under, add_up = (integers_under, sum_integers) if INTEGERS else (floats_under, sum_floats)
+
+    def stem(s: Stem) -> None:
+        for line in range(s.lines):
+            upper, upper_scale = lower, lower_scale = under(s, line * zoom, 0)
+            if pooled:
+                lower, lower_scale = under(s, line * zoom + 1, 1)
+            for start in range(0, s.pixels, tile):
+                pixel = min(start, s.pixels - tile)  # The last tile overlaps the one before.
+                sums = add_up(s, upper + pixel * (stride * zoom), upper_scale)
+                if pooled:
+                    sums = maximum(sums, add_up(s, lower + pixel * (stride * zoom), lower_scale))
+                out = s.out + (line * s.out_line + pixel * s.out_pixel)
+                store_block(out, s.out_pixel, maximum(sums * s.slope, sums))
+
+    kernel(stem, stem_variant(stride, vectors, pooled))
+
+
+for width in (1, 2):
+    define(1, width, pooled=False)
+    define(1, width, pooled=True)
+    define(2, width, pooled=False)
