@@ -23,9 +23,10 @@ def target_machine(target: Target) -> binding.TargetMachine:
     binding.initialize_all_asmprinters()
     native = target.family in (runnable()[0].family, "other")
     triple = binding.get_process_triple() if native else _FOREIGN_TRIPLES[target.family]
+    tuning = ["fast-dpwssd"] * target.vnni  # Else LLVM splits the instruction in the largest tiles.
     return binding.Target.from_triple(triple).create_target_machine(
         cpu=target.cpu,
-        features=",".join(f"+{feature}" for feature in target.needs),
+        features=",".join(f"+{feature}" for feature in (*target.needs, *tuning)),
         opt=3,
         reloc="static" if target.family == "x86" else "default",
         codemodel="jitdefault",

@@ -29,7 +29,7 @@ def own_cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> int:
 CACHE = own_cache_bytes() * 5 // 8  # What a task may expect to keep there.
 
 # Bytes a cycle from that cache, from the one that cores share, and from memory.
-NEAR, FAR, MEMORY = 32, 12, 5
+NEAR, FAR, MEMORY = 32, 12, 3
 
 CALL = 60  # To start a kernel.
 TASK = 300  # To claim a task.

@@ -159,15 +159,16 @@ def any_sign(p: AnySign) -> None:
 @kernel
 def pack_signs(p: PackSigns) -> None:
     for line in range(p.lines):
-        x, out = p.x + line * p.x_line, p.out + line * p.out_line
-        for _ in range(p.pixels):
-            for first in range(0, p.channels, SIGNS):
-                count, bits = min(SIGNS, p.channels - first), 0
-                for lane in range(0, count, LANES):
-                    bits |= positive_lanes(load(x + (first + lane))) << lane
+        for first in range(0, p.channels, SIGNS):
+            x, out = p.x + (line * p.x_line + first), p.out + (line * p.out_line + first // SIGNS)
+            count = min(SIGNS, p.channels - first)
+            for _ in range(p.pixels):
+                bits, lane = positive_lanes(load(x)), LANES
+                while lane < count:
+                    bits, lane = bits | positive_lanes(load(x + lane)) << lane, lane + LANES
                 bits &= (1 << count) - 1  # Without the padding lanes' junk.
                 if SIGNS == 16:
                     bits = (bits | bits << 8) & 0x00FF00FF
                     bits = (bits | bits << 4) & 0x0F0F0F0F
-                out[first // SIGNS] = bits
-            x, out = x + p.x_pixel, out + p.out_pixel
+                out[0] = bits
+                x, out = x + p.x_pixel, out + p.out_pixel

@@ -1,25 +1,32 @@
 """Kernels that treat each value alone."""
 
+from collections.abc import Callable
+
 from darkrun.backends.cpu.kernels import functions
 from darkrun.backends.cpu.kernels.calls import FUNCTIONS, OPERATIONS, TUNED_FUNCTIONS, Map, Zip
 from darkrun.native.entry import inline, kernel
-from darkrun.native.simd import LANES, Block, full, if_greater, load, maximum, minimum, power, store
+from darkrun.native.simd import (
+    LANES,
+    Block,
+    full,
+    if_greater,
+    load,
+    load_block,
+    maximum,
+    minimum,
+    power,
+    store,
+    store_block,
+)
 
-RECTIFY, CLIP, STEP, LOGISTIC, TANH, SWISH, MISH, EXP, FLOOR = map(
-    FUNCTIONS.index,
-    ["rectify", "clip", "step", "logistic", "tanh", "swish", "mish", "exp", "floor"],
+RECTIFY, CLIP, STEP, TANH, EXP, FLOOR = map(
+    FUNCTIONS.index, "rectify clip step tanh exp floor".split()
 )
 ADD, MULTIPLY, DIVIDE = map(OPERATIONS.index, ["add", "multiply", "divide"])
 
 
 @inline
 def apply(function: int, v: Block, a: float, b: float) -> Block:
-    if function == MISH:
-        return functions.mish(v)
-    if function == SWISH:
-        return functions.swish(v)
-    if function == LOGISTIC:
-        return functions.logistic(v)
     if function == RECTIFY:
         return if_greater(v, 0, v, v * a)
     if function == STEP:
@@ -29,24 +36,37 @@ def apply(function: int, v: Block, a: float, b: float) -> Block:
     if function == TANH:
         return functions.tanh(v)
     if function == EXP:
-        return functions.exp(v)
+        return functions.exp(v, 88.0)
     if function == FLOOR:
         return functions.floor(v)
     return power(v, a)
 
 
+def only(tuned: Callable[[Block], Block]) -> Callable[[int, Block, float, float], Block]:
+    """What ``apply`` would be if it knew just this function."""
+    return inline(lambda function, v, a, b: tuned(v))
+
+
 def define_map(fixed: int) -> None:
-    """The common functions get a loop of their own, which keeps their constants in registers."""
+    """The common functions get a loop of their own, which keeps their constants in registers.
+
+    It takes several pixels at once, since each is one long chain of dependent instructions.
+    """
+    together = 4 if fixed else 1
+    compute = only(getattr(functions, FUNCTIONS[fixed])) if fixed else apply
 
     def map_values(m: Map) -> None:
         for line in range(m.lines):
-            x, out = m.x + line * m.x_line, m.out + line * m.out_line
-            for _ in range(m.pixels):
-                for vector in range(m.vectors):
-                    v = load(x + vector * LANES)
-                    y = apply(fixed or m.function, v, m.a, m.b)
-                    store(out + vector * LANES, if_greater(load(m.spare + vector * LANES), 0, v, y))
-                x, out = x + m.x_pixel, out + m.out_pixel
+            pixel = 0
+            while pixel < m.pixels:
+                x = m.x + (line * m.x_line + pixel * m.x_pixel)
+                out = m.out + (line * m.out_line + pixel * m.out_pixel)
+                several = pixel + together <= m.pixels  # Else all of them are this one.
+                for lane in range(0, m.vectors * LANES, LANES):
+                    v = load_block(x + lane, several * m.x_pixel, together, 1)
+                    y = if_greater(load(m.spare + lane), 0, v, compute(m.function, v, m.a, m.b))
+                    store_block(out + lane, several * m.out_pixel, y)
+                pixel += together if several else 1
 
     kernel(map_values, fixed)
 

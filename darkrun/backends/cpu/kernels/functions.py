@@ -7,9 +7,9 @@ ROUNDER = 1.5 * 2**23  # Adding it leaves a float no fraction, so the sum's low 
 
 
 @inline
-def exp(v: Block) -> Block:
+def exp(v: Block, most: float) -> Block:
     """``2ⁿ·p(r)`` with ``v = n·ln 2 + r``, within 2e-7. It saturates short of denormals."""
-    v = minimum(88, maximum(-80, v))
+    v = minimum(most, maximum(-80, v))
     rounded = fma(v, 1.4426950408889634, ROUNDER + 127)
     n = rounded - (ROUNDER + 127)
     r = fma(n, 2.1219444005469057e-4, fma(n, -0.693359375, v))
@@ -19,18 +19,18 @@ def exp(v: Block) -> Block:
 
 @inline
 def logistic(v: Block) -> Block:
-    return 1 / (1 + exp(minimum(80, 0 - v)))
+    return 1 / (1 + exp(0 - v, 80.0))
 
 
 @inline
 def swish(v: Block) -> Block:
-    return v / (1 + exp(minimum(80, 0 - v)))
+    return v / (1 + exp(0 - v, 80.0))
 
 
 @inline
 def mish(v: Block) -> Block:
     """With ``n = eᵛ·(eᵛ + 2)``, ``tanh(ln(1 + eᵛ))`` is ``n / (n + 2)``."""
-    e = exp(minimum(20, v))
+    e = exp(v, 20.0)
     n = e * (e + 2)
     return v * (n / (n + 2))
 
@@ -40,7 +40,7 @@ def tanh(v: Block) -> Block:
     """Near zero the quotient cancels, so the series takes over."""
     square = v * v
     series = v * fma(fma(fma(square, -17 / 315, 2 / 15), square, -1 / 3), square, 1)
-    return if_greater(square, 0.04, 1 - 2 / (exp(minimum(40, v + v)) + 1), series)
+    return if_greater(square, 0.04, 1 - 2 / (exp(v + v, 40.0) + 1), series)
 
 
 @inline

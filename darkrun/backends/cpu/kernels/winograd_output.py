@@ -12,6 +12,7 @@ from darkrun.native.entry import inline, kernel
 from darkrun.native.scalars import stack_floats
 from darkrun.native.simd import (
     LANES,
+    Block,
     full,
     load,
     load_block,
@@ -26,19 +27,20 @@ RECTIFY, SWISH, MISH = map(FUNCTIONS.index, ["rectify", "swish", "mish"])
 
 
 @inline
+def activate(t: TransformOutput, v: Block) -> Block:
+    if t.function == RECTIFY:
+        return maximum(v * t.slope, v)
+    return functions.mish(v) if t.function == MISH else functions.swish(v)
+
+
+@inline
 def finish_clipped(
     t: TransformOutput, cells: FloatPtr, side: int, top: int, left: int, lane: int
 ) -> None:
-    """The general end of a tile: any function, and only the pixels inside the image."""
+    """The general end of a tile: only the pixels inside the image, with any ending."""
     for i in range(top, min(top + side, t.height)):
         for j in range(left, min(left + side, t.width)):
             v = load(cells + ((i - top) * side + j - left) * LANES)
-            if t.function == MISH:
-                v = functions.mish(v)
-            elif t.function == SWISH:
-                v = functions.swish(v)
-            else:
-                v = maximum(v * t.slope, v)
             if t.addend_pixel:
                 v = v + load(t.addend + (i * t.addend_line + j * t.addend_pixel + lane))
             out = t.out + ((i >> t.pooled) * t.out_line + (j >> t.pooled) * t.out_pixel + lane)
@@ -55,7 +57,7 @@ def define_output(scheme: Scheme) -> None:
         half, cells = stack_floats(room), stack_floats(room)
         for tile in range(t.tiles):
             top, left = (t.first + tile) // t.across * side, (t.first + tile) % t.across * side
-            plain = top + side <= t.height and left + side <= t.width and t.function == RECTIFY
+            whole = top + side <= t.height and left + side <= t.width
             corner = t.out + ((top >> t.pooled) * t.out_line + (left >> t.pooled) * t.out_pixel)
             for vector in range(t.vectors):
                 lane = vector * LANES
@@ -69,7 +71,7 @@ def define_output(scheme: Scheme) -> None:
                     store_block(half + j * LANES, row, times(points))
                 for j in range(t.columns, span):
                     store_block(half + j * LANES, row, full(0, side, 1))
-                if plain and t.pooled:
+                if whole and t.pooled and t.function == RECTIFY:
                     for i in range(side // 2):
                         upper = times(load_block(half + 2 * i * row, LANES, span, 1))
                         lower = times(load_block(half + (2 * i + 1) * row, LANES, span, 1))
@@ -77,12 +79,12 @@ def define_output(scheme: Scheme) -> None:
                         out = corner + (i * t.out_line + lane)
                         store_block(out, t.out_pixel, maximum(most * t.slope, most))
                     continue
-                for i in range(side):
-                    v = times(load_block(half + i * row, LANES, span, 1)) + bias
+                plain = whole and not t.pooled
+                for i in range(min(side, t.height - top)):
+                    v = activate(t, times(load_block(half + i * row, LANES, span, 1)) + bias)
                     if not plain:
                         store_block(cells + i * side * LANES, LANES, v)
                         continue
-                    v = maximum(v * t.slope, v)
                     if t.addend_pixel:
                         offset = (top + i) * t.addend_line + left * t.addend_pixel + lane
                         v = v + load_block(t.addend + offset, t.addend_pixel, side, 1)
