@@ -97,6 +97,10 @@ def run_steps_apart(made, *inputs, side):
     return results
 
 
+def guarded_twin(maker, side, *shape, cleared=True):
+    return guarded(maker(*shape) if cleared else np.full(shape, np.nan, np.float32), side)
+
+
 @contextmanager
 def guarding(side):
     """Guard what darkrun allocates for its kernels, and each tensor and strip of a plan."""
@@ -108,7 +112,7 @@ def guarding(side):
         for name, module in list(sys.modules.items()):
             for maker in (allocate, zeros):
                 if name.startswith("darkrun.") and vars(module).get(maker.__name__) is maker:
-                    twin = lambda *shape, maker=maker: guarded(maker(*shape), side)  # noqa: E731
+                    twin = partial(guarded_twin, maker, side)
                     patches.enter_context(patch.object(module, maker.__name__, twin))
         yield
 

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from darkrun.support.errors import ArgumentError
 from darkrun.support.limits import MEMORY, allocating
 
+_INFINITY_BITS = 0x7F800000
+
 
 def as_array(values: ArrayLike, what: str) -> NDArray[Any]:
     """Any array of real numbers, in its own type."""
@@ -33,7 +35,8 @@ def as_floats(values: ArrayLike, what: str) -> NDArray[np.float32]:
 
 def require_finite(array: NDArray[np.float32], what: str) -> None:
     """Winograd would spread one NaN over a whole tile, so backends could not agree."""
-    if not np.isfinite(array).all():
+    # A picture has no negative values, and then one quick pass over the bits settles it.
+    if array.view(np.uint32).max(initial=0) >= _INFINITY_BITS and not np.isfinite(array).all():
         raise ArgumentError(f"{what} holds NaN or infinity", "replace them, as np.nan_to_num does")
 
 

@@ -27,6 +27,7 @@ def own_cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> int:
 
 
 CACHE = own_cache_bytes() * 5 // 8  # What a task may expect to keep there.
+SHARED_CACHE = 5 << 20  # And what it may expect to find again in the one that cores share.
 
 # Bytes a cycle from that cache, from the one that cores share, and from memory.
 NEAR, FAR, MEMORY = 32, 12, 3
@@ -37,8 +38,8 @@ STEP = 3000  # For all threads to meet.
 STRAGGLE = 0.05  # The share of a task by which threads finish apart.
 STORE = 1.5  # For each vector of a convolution's output.
 EXPAND = 4  # For each vector of weights that is transformed at run time.
-TRANSFORM = 2.5  # For each vector of each of Winograd's points.
-QUANTIZE = 2.5  # For each vector of floats,
+TRANSFORM = 6  # For each vector of each of Winograd's points.
+QUANTIZE = 4  # For each vector of floats,
 QUANTIZE_ROW, QUANTIZE_POINT = 8, 4  # and for finding the scale of a window, or of a tile's point.
 DEQUANTIZE = 4.5  # For each vector of sums that become a layer's output,
 RESCALE = 1.5  # or Winograd's products.

@@ -15,10 +15,10 @@ WORD = 4  # The bytes of a float, or of the narrower integers in a lane. Strides
 LINE = 16  # Words in a cache line.
 
 
-def allocate(*shape: int) -> Floats:
+def allocate(*shape: int, cleared: bool = True) -> Floats:
     """Zeros that start on a cache line. Kernels are given no other memory of the backend's."""
     size = math.prod(shape)
-    room = np.zeros(size + LINE, np.float32)
+    room = (np.zeros if cleared else np.empty)(size + LINE, np.float32)
     start = -FloatPtr.to(room) // 4 % LINE
     return room[start : start + size].reshape(shape)
 

@@ -38,7 +38,7 @@ def fit(pixels: NDArray[np.uint8], placement: Placement, threads: int | None) ->
     if pixels.shape[2] > 1 and pixels.strides[2] == 0:  # Grey, repeated.
         return fit(pixels[..., :1], placement, threads).repeat(pixels.shape[2], axis=1)
     threads = min(threads or _default_threads(), _MOST_THREADS)
-    out = allocate(pixels.shape[2], *placement.input[::-1])
+    out = allocate(pixels.shape[2], *placement.input[::-1], cleared=False)
     if placement.inner != placement.input:
         rows, columns = placement.window
         out[:, : rows.start] = out[:, rows.stop :] = MARGIN

@@ -43,7 +43,7 @@ class Stem(Filtering):
         return whole_lines(self.window.padded(self.source.shape).w)
 
     def room(self, rows: int) -> int:
-        return self.source.shape.c * len(self.rows_read(range(rows))) * self._line
+        return (self.source.shape.c * len(self.rows_read(range(rows))) + 1) * self._line
 
     def pack(self, packer: Packer) -> Packed:
         packed = self.empty()
@@ -56,11 +56,15 @@ class Stem(Filtering):
         (planes, height, width), line = self.source.shape, self._line
         wanted = self.rows_read(box.rows)
         held, plane = clipped(wanted, height), len(wanted) * line
-        yield from zeros(box.room, planes * plane)
+        above, left = (held.start - wanted.start) * line, self.window.before[1]
+        if len(held) < len(wanted):
+            yield from zeros(box.room, planes * plane)
+        else:  # The copy clears the rest: each line's end, and the next one's start.
+            yield from zeros(box.room, left, planes, plane)
         if held:
-            x = box.x.at() + held.start * width, width, height * width
-            out = box.room + ((held.start - wanted.start) * line + self.window.before[1])
-            yield Call(calls.Copy(*x, out, line, plane, len(held), planes, width))
+            x, out = box.x.at() + held.start * width, box.room + (above + left)
+            views = x, width, height * width, out, line, plane
+            yield Call(calls.Copy(*views, len(held), planes, width, line - width))
         for panel in self.panels(box.channels):
             arguments = calls.Stem(
                 box.room,
@@ -74,7 +78,7 @@ class Stem(Filtering):
                 self.bias_at(panel),
                 self.slope,
                 input_levels(6 * self._pairs, self.target),
-                box.room + planes * plane,
+                box.room + (planes * plane + line),
             )
             variant = calls.stem_variant(self.window.stride[0], self.vectors(panel), self.pooled)
             yield Call(arguments, variant, self.target)

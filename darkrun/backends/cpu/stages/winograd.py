@@ -151,12 +151,19 @@ class Winograd(Filtering):
         return many_bands and 4 * self.weight_words <= 2 * costs.CACHE
 
     def alone(self, threads: int) -> list[Step]:
-        """Either each task reads all weights, or each reads all transformed tiles: the lesser."""
-        runs, floats = -(-self.tiles // self.run_length), self.transform_words(self.tiles)
+        """Either each task reads all weights, or each reads all transformed tiles.
+
+        Tiles cost more to share, since one core writes what another reads.
+        """
+        runs, words = -(-self.tiles // self.run_length), self.transform_words(self.tiles)
         one_panel = self.channels <= self.channel_step
-        if one_panel or (floats > self.point_words and runs >= threads):
+        fewer_weights = words > self.point_words and runs >= threads
+        weights_stay_near = (
+            self.tiles >= 24 * threads and WORD * self.weight_words <= costs.SHARED_CACHE
+        )
+        if one_panel or fewer_weights or weights_stay_near:
             return [_Runs(self, min(-(-runs // threads) * threads, self.tiles))]
-        transforms = Value(Shape(floats, 1, 1), floats, self.target.arithmetic)
+        transforms = Value(Shape(words, 1, 1), words, self.target.arithmetic)
         return [_AllTransforms(self, transforms, threads), _Panels(self, transforms, threads)]
 
     def pack(self, packer: Packer) -> Packed:
