@@ -19,7 +19,7 @@ sys.modules["openvino_telemetry"] = None  # Its usage reporting would try the ne
 
 def sections(cfg):
     found = []
-    for line in Path(cfg).read_text().splitlines():
+    for line in cfg.splitlines():
         line = "".join(line.split("#")[0].split())
         if line.startswith("["):
             found.append({"type": line[1:-1]})
@@ -34,7 +34,7 @@ def number(section, key, default=1):
 
 
 class Model:
-    """A cfg at one input size with seeded weights: a list of ops, plus .cfg and .weights files."""
+    """A cfg's text at one size with seeded weights: a list of ops, and .cfg and .weights files."""
 
     def __init__(self, cfg, size=None):
         net, *layers = sections(cfg)

@@ -27,7 +27,7 @@ import darkrun
 from darkrun.native.cores import available_cores
 from darkrun.native.target import current
 from darkrun.timing import measure
-from scripts.benchmarks import peers
+from scripts.benchmarks import depthwise, peers
 from scripts.benchmarks.accuracy import resnet_errors
 from scripts.benchmarks.chart import draw_chart
 from scripts.benchmarks.tables import table
@@ -42,7 +42,7 @@ HEADLINE = [
 OTHERS = """
     yolov3-tiny:320x320 yolov3-tiny:832x832 yolov4-tiny:608x352 yolov4-tiny:832x832
     yolov7-tiny:640x384 yolov3-spp:608x608 yolov4:320x320 yolov4:608x352 yolo-fastest-1.1:640x352
-    yolo-fastest-1.1:832x832
+    yolo-fastest-1.1:832x832 mobilenet-v1 mobilenet-v2
 """.split()
 PRECISIONS = list(peers.RIVALS)
 
@@ -90,7 +90,8 @@ def race(runners, rounds, seconds=0.1):
 
 def peer_model(spec):
     name, size = re.fullmatch(r"(.*?)(?::(\d+x\d+))?", spec).groups()
-    return peers.Model(darkrun.read_cfg(name).path, size and size.split("x"))
+    graph = depthwise.GRAPHS[name]() if name in depthwise.GRAPHS else darkrun.read_cfg(name)
+    return peers.Model(graph.to_cfg(), size and size.split("x"))
 
 
 def against_peers(spec, args, **more):
@@ -141,7 +142,7 @@ def headline(args):
 
 
 def others(args):
-    compare([*OTHERS, *args.also], args)
+    compare(args.networks or [*OTHERS, *args.also], args)
 
 
 def built_in(name, threads, precision="float32"):
@@ -282,6 +283,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--also", action="append", default=[], help="one more network for others")
+    parser.add_argument("--networks", nargs="+", help="only these, for others")
     parser.add_argument("--threads", type=int, default=available_cores())
     parser.add_argument("--chart", help="draw the headline table into this file")
     parser.add_argument("--pictures", type=Path, help="JPEGs, for the accuracy in the chart")
