@@ -26,11 +26,11 @@ def own_cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> int:
     return 1 << 20
 
 
-CACHE = own_cache_bytes() * 5 // 8  # What a task may expect to keep there.
+CACHE = own_cache_bytes() * 13 // 16  # What a task may expect to keep there.
 SHARED_CACHE = 5 << 20  # And what it may expect to find again in the one that cores share.
 
 # Bytes a cycle from that cache, from the one that cores share, and from memory.
-NEAR, FAR, MEMORY = 32, 12, 3
+NEAR, FAR, MEMORY = 32, 7, 3
 
 CALL = 60  # To start a kernel.
 TASK = 300  # To claim a task.
@@ -39,7 +39,7 @@ STRAGGLE = 0.05  # The share of a task by which threads finish apart.
 STORE = 1.5  # For each vector of a convolution's output.
 EXPAND = 4  # For each vector of weights that is transformed at run time.
 TRANSFORM = 6  # For each vector of each of Winograd's points.
-QUANTIZE = 4  # For each vector of floats,
+QUANTIZE = 5  # For each vector of floats,
 QUANTIZE_ROW, QUANTIZE_POINT = 8, 4  # and for finding the scale of a window, or of a tile's point.
 DEQUANTIZE = 4.5  # For each vector of sums that become a layer's output,
 RESCALE = 1.5  # or Winograd's products.

@@ -15,7 +15,7 @@ from darkrun.backends.cpu.chains import Chain, Cut
 from darkrun.backends.cpu.memory import WORD, Value
 from darkrun.backends.cpu.stages.base import SAME_PIXEL, Stage, Step
 
-LONGEST = 8  # Stages in a chain. It keeps planning linear.
+LONGEST = 12  # Stages in a chain. It keeps planning linear.
 
 
 def form_steps(stages: Sequence[Stage], threads: int) -> list[Step]:
