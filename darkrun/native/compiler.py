@@ -1,5 +1,6 @@
 """The compiling process: Numba turns each kernel into LLVM IR, and LLVM that into object code."""
 
+import gc
 import importlib
 import os
 import re
@@ -92,6 +93,7 @@ def _end_with_parent() -> None:
 def main(modules: list[str], folder: str) -> None:
     """Compile each of these units that no other compiler has taken yet."""
     _end_with_parent()
+    gc.set_threshold(100_000)  # Numba makes many small objects, and keeps most of them.
     machine = target_machine(entry.TARGET)
     for module in modules:  # All at once, which leaves an upgrade no time to come between them.
         importlib.import_module(module)

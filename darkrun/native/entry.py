@@ -35,7 +35,7 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False}  # Kernels neither raise nor 
 
 def inline(function: Function) -> Function:
     """A helper that becomes part of its caller."""
-    register_jitable(**_OPTIONS)(function)
+    register_jitable(**_OPTIONS, no_cfunc_wrapper=True)(function)
     return function
 
 

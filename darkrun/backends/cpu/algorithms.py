@@ -57,7 +57,7 @@ def choose_algorithms(program: Program, target: Target, precision: str) -> dict[
     plain = sum(direct.size for direct, *_ in floats.values())
     largest = max(WORD * node.shape.size for node in program.nodes)
     extra = max(EXTRA_PER_WEIGHT_BYTE * plain, EXTRA_PER_TENSOR_BYTE * largest)
-    budget = max(FREE_BYTES, plain + extra)
+    budget = limit = max(FREE_BYTES, plain + extra)
     for name, bits in BITS.items():
         options = {
             tensor: [
@@ -70,7 +70,8 @@ def choose_algorithms(program: Program, target: Target, precision: str) -> dict[
         chosen = _within(budget, options)
         if name == precision:
             break
-        budget = sum(option.size for option in chosen.values())  # A coarser one may take no more.
+        # A coarser precision may take no more than this one took, and int8 half of the limit.
+        budget = min(sum(option.size for option in chosen.values()), limit * bits // 32)
     return {tensor: option.choice for tensor, option in chosen.items()}
 
 
@@ -103,7 +104,7 @@ def _within(budget: float, options: dict[Tensor, list[_Option]]) -> dict[Tensor,
     for tensor in options:
         offer_retreat(tensor)
     total = sum(option.size for option in chosen.values())
-    while total > budget:
+    while total > budget and retreats:
         _, tensor, option = heapq.heappop(retreats)
         total, chosen[tensor] = total + option.size - chosen[tensor].size, option
         offer_retreat(tensor)

@@ -239,10 +239,11 @@ def test_functions_are_accurate_value_by_value(op, target):
 )
 @pytest.mark.parametrize("bits", [32, 16, 8])
 def test_kernels_compile_for_other_machines(foreign, bits):
-    kernels = [calls.Matmul, calls.TransformInput, calls.Quantize]
+    kernels = [calls.Matmul, calls.TransformInput, calls.Quantize, calls.QuantizePanel]
+    kernels += [calls.Stem] * (bits == 16)
     if bits == 32:
         kernels = [k for k in UNITS if k.__module__ in (calls.__name__, "darkrun.native.calls")]
-        kernels = [k for k in kernels if UNITS[k] != UNITS[calls.Quantize]]
+        kernels = [k for k in kernels if k not in (calls.Quantize, calls.QuantizePanel)]
     units = {kernel: library.unit_of(kernel, foreign.with_bits(bits)) for kernel in kernels}
     code = library.compile_units(list(dict.fromkeys(units.values())))
     for kernel, unit in units.items():

@@ -82,7 +82,7 @@ class Quantize(NamedTuple):
 ROW_HEADER, QUANTIZED_TOGETHER = 4, 4
 
 
-@defined_in("quantize")
+@defined_in("quantize_weights")
 class QuantizePanel(NamedTuple):
     """For each point, the weights ``Σ factors·x`` as integers, with a step for each filter.
 
@@ -179,7 +179,7 @@ class PackSigns(NamedTuple):
 class Stem(NamedTuple):
     """A 3×3 convolution of padded planes, for two vectors of filters or one.
 
-    The variant is ``stem_variant``. With pooling, ``pixels`` and ``lines`` count the pooled output.
+    The variant is that number. With pooling, ``pixels`` and ``lines`` count the pooled output.
 
     On int16, the lines under a row of output share a scale. They are taken in pairs, and
     ``weights`` is a panel from ``QuantizePanel`` of [pair][column]. A line is whole vectors.
@@ -197,12 +197,10 @@ class Stem(NamedTuple):
     weights: FloatPtr  # [plane][row][column][panel]
     bias: FloatPtr
     slope: float
-    levels: int = 0
-    room: FloatPtr = FloatPtr(0)  # For two rows' pairs of lines.
-
-
-def stem_variant(stride: int, vectors: int, pooled: bool) -> int:
-    return 100 * stride + 10 * vectors + pooled
+    stride: int  # 1 or 2.
+    pooled: int  # Only at stride 1.
+    levels: int
+    room: FloatPtr  # For two rows' pairs of lines.
 
 
 @defined_in("depthwise")

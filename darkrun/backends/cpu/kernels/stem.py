@@ -4,7 +4,6 @@ from darkrun.backends.cpu.kernels.calls import (
     PANEL_HEADER,
     STEM_TILE,
     Stem,
-    stem_variant,
 )
 from darkrun.backends.cpu.kernels.functions import ROUNDER
 from darkrun.backends.cpu.kernels.integers import as_float, dot, push_factor
@@ -51,79 +50,86 @@ def quantize_lines(s: Stem, x: FloatPtr, out: FloatPtr) -> Block:
     return step
 
 
-def define(stride: int, vectors: int, pooled: bool) -> None:
-    panel, zoom = vectors * LANES, 2 if pooled else 1
-    tile = STEM_TILE // zoom
+def define(vectors: int) -> None:
+    panel = vectors * LANES
 
     # Unrolled, a row's taps share their inputs, which pays only if those fit in registers.
     unrolled = (STEM_TILE + 1) * vectors + STEM_TILE <= TARGET.registers
 
     @inline
-    def add_tap(sums: Block, x: FloatPtr, weights: FloatPtr, tap: int) -> Block:
-        inputs = broadcast(x + tap, stride, STEM_TILE)
-        return multiply_add(inputs, load_block(weights + tap * panel, 0, 1, vectors), sums)
+    def add_tap(sums: Block, x: FloatPtr, stride: int, weights: FloatPtr) -> Block:
+        inputs = broadcast(x, stride, STEM_TILE)
+        return multiply_add(inputs, load_block(weights, 0, 1, vectors), sums)
 
     @inline
-    def add_row(sums: Block, x: FloatPtr, weights: FloatPtr) -> Block:
+    def add_row(sums: Block, x: FloatPtr, stride: int, weights: FloatPtr) -> Block:
         if unrolled:
-            return add_tap(add_tap(add_tap(sums, x, weights, 0), x, weights, 1), x, weights, 2)
+            sums = add_tap(add_tap(sums, x, stride, weights), x + 1, stride, weights + panel)
+            return add_tap(sums, x + 2, stride, weights + 2 * panel)
         for tap in range(3):
-            sums = add_tap(sums, x, weights, tap)
+            sums = add_tap(sums, x + tap, stride, weights + tap * panel)
         return sums
 
     @inline
-    def keep(sums: Block) -> Block:
-        return sums
-
-    across = pairwise_maximum if pooled else keep
-
-    @inline
-    def sum_floats(s: Stem, x: FloatPtr, scale: Block) -> Block:
+    def sum_floats(s: Stem, x: FloatPtr, stride: int, scale: Block) -> Block:
         sums, weights = full(load_block(s.bias, 0, 1, vectors), STEM_TILE, vectors), s.weights
         for _ in range(s.planes):
-            sums = add_row(sums, x, weights)
-            sums = add_row(sums, x + s.x_line, weights + 3 * panel)
-            sums = add_row(sums, x + 2 * s.x_line, weights + 6 * panel)
+            sums = add_row(sums, x, stride, weights)
+            sums = add_row(sums, x + s.x_line, stride, weights + 3 * panel)
+            sums = add_row(sums, x + 2 * s.x_line, stride, weights + 6 * panel)
             x, weights = x + s.x_plane, weights + 9 * panel
-        return across(sums)
+        return sums
 
     @inline
-    def sum_integers(s: Stem, x: FloatPtr, scale: Block) -> Block:
+    def sum_integers(s: Stem, x: FloatPtr, stride: int, scale: Block) -> Block:
         sums, weights = full(0, STEM_TILE, vectors), s.weights + PANEL_HEADER * panel
         for _ in range((3 * s.planes + 1) // 2):
-            sums = add_row(sums, x, weights)
+            sums = add_row(sums, x, stride, weights)
             x, weights = x + s.x_line, weights + 3 * panel
-        return fma(across(as_float(sums)), scale, load_block(s.bias, 0, 1, vectors))
+        return fma(as_float(sums), scale, load_block(s.bias, 0, 1, vectors))
 
     @inline
     def floats_under(s: Stem, row: int, place: int) -> tuple[FloatPtr, Block]:
-        return s.x + row * stride * s.x_line, full(1, 1, vectors)
+        return s.x + row * s.x_line, full(1, 1, vectors)
 
     @inline
     def integers_under(s: Stem, row: int, place: int) -> tuple[FloatPtr, Block]:
         pairs = s.room + place * ((3 * s.planes + 1) // 2 * s.x_line)
-        step = quantize_lines(s, s.x + row * stride * s.x_line, pairs)
+        step = quantize_lines(s, s.x + row * s.x_line, pairs)
         return pairs, step * load_block(s.weights + panel, 0, 1, vectors)
 
     under, add_up = (integers_under, sum_integers) if INTEGERS else (floats_under, sum_floats)
 
-    def stem(s: Stem) -> None:
+    @inline
+    def convolve(s: Stem, stride: int, pooled: bool) -> None:
+        """Both are constants in each call, so that every case gets a loop of its own."""
+        tile, step = (STEM_TILE // 2, 2) if pooled else (STEM_TILE, stride)
         for line in range(s.lines):
-            upper, upper_scale = lower, lower_scale = under(s, line * zoom, 0)
+            upper, upper_scale = lower, lower_scale = under(s, line * step, 0)
             if pooled:
-                lower, lower_scale = under(s, line * zoom + 1, 1)
+                lower, lower_scale = under(s, line * step + 1, 1)
             for start in range(0, s.pixels, tile):
                 pixel = min(start, s.pixels - tile)  # The last tile overlaps the one before.
-                sums = add_up(s, upper + pixel * (stride * zoom), upper_scale)
-                if pooled:
-                    sums = maximum(sums, add_up(s, lower + pixel * (stride * zoom), lower_scale))
                 out = s.out + (line * s.out_line + pixel * s.out_pixel)
-                store_block(out, s.out_pixel, maximum(sums * s.slope, sums))
+                sums = add_up(s, upper + pixel * step, stride, upper_scale)
+                if pooled:
+                    above = pairwise_maximum(sums)
+                    below = pairwise_maximum(add_up(s, lower + pixel * step, stride, lower_scale))
+                    most = maximum(above, below)
+                    store_block(out, s.out_pixel, maximum(most * s.slope, most))
+                else:
+                    store_block(out, s.out_pixel, maximum(sums * s.slope, sums))
 
-    kernel(stem, stem_variant(stride, vectors, pooled))
+    def stem(s: Stem) -> None:
+        if s.pooled:
+            convolve(s, 1, True)
+        elif s.stride == 1:
+            convolve(s, 1, False)
+        else:
+            convolve(s, 2, False)
+
+    kernel(stem, vectors)
 
 
 for width in (1, 2):
-    define(1, width, pooled=False)
-    define(1, width, pooled=True)
-    define(2, width, pooled=False)
+    define(width)

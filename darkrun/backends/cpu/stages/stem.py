@@ -77,11 +77,12 @@ class Stem(Filtering):
                 self.weights_at(panel),
                 self.bias_at(panel),
                 self.slope,
+                self.window.stride[0],
+                self.pooled,
                 input_levels(6 * self._pairs, self.target),
                 box.room + (planes * plane + line),
             )
-            variant = calls.stem_variant(self.window.stride[0], self.vectors(panel), self.pooled)
-            yield Call(arguments, variant, self.target)
+            yield Call(arguments, self.vectors(panel), self.target)
 
 
 @dataclass(eq=False, kw_only=True)
