@@ -318,6 +318,7 @@ def load(
     half: bool = False,
     allow_partial: bool = False,
     encoding: str | None = None,
+    dialect: str = "alexeyab",
 ) -> Network:
     """Load a model from a cfg file, a built-in name or a graph.
 
@@ -332,6 +333,7 @@ def load(
         half: The same as ``precision="float16"``.
         allow_partial: Accept weights that are too short or too long.
         encoding: That of the names file, in place of the one that is detected.
+        dialect: The fork of Darknet that trained it: "alexeyab", "hank-ai" or "pjreddie".
     """
     if precision is None:
         precision = "float16" if half else default_precision(backend)
@@ -339,9 +341,11 @@ def load(
         raise ArgumentError(f"half means float16, but the precision is {precision!r}", "give one")
     runner = Backend(backend, threads, precision)
     if isinstance(cfg, Graph):
+        if dialect != "alexeyab":
+            raise ArgumentError("a graph has been read already", "give the dialect to read_cfg")
         graph = cfg if size is None else cfg.resize(*as_size(size))
     else:
-        graph = read_cfg(cfg, size=size)
+        graph = read_cfg(cfg, size=size, dialect=dialect)
     weights = companions.find_weights(graph) if weights is None else weights
     if weights is None:
         raise companions.missing_weights(graph)

@@ -2,7 +2,6 @@
 
 import errno
 import importlib
-import io
 import os
 import signal
 import sys
@@ -16,7 +15,7 @@ import click
 
 from darkrun import __version__
 from darkrun.cli import options
-from darkrun.cli.terminal import complain
+from darkrun.cli.terminal import complain, keep_every_letter
 from darkrun.support.errors import DarkrunError, DarkrunWarning
 
 COMMANDS = (
@@ -61,8 +60,7 @@ class _Group(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         kwargs["windows_expand_args"] = False  # Our own globs pass over what is no picture.
         for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack a name's letters.
-                stream.reconfigure(errors="backslashreplace")
+            keep_every_letter(stream)
         with warnings.catch_warnings():
             warnings.simplefilter("default", DarkrunWarning)
             warnings.showwarning = lambda message, *_, **__: complain("warning", message)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     help="How many anchors.  [default: as many as the heads use]",
 )
 @options.size
+@options.dialect
 @options.letterbox
 @click.option("--plot", type=options.PATH, metavar="FILE", help="Draw the anchors over the boxes.")
 @options.encoding
@@ -35,6 +36,7 @@ def command(
     data: str,
     count: int | None,
     size: Size | None,
+    dialect: str,
     letterbox: bool | None,
     plot: str | None,
     encoding: str | None,
@@ -53,7 +55,7 @@ def command(
     from darkrun.scoring.anchors import fit_anchors, training_set
     from darkrun.scoring.anchors_plot import draw_anchors
 
-    graph, dataset = read_cfg(model, size=size), training_set(data, encoding)
+    graph, dataset = read_cfg(model, size=size, dialect=dialect), training_set(data, encoding)
     if plot is not None:
         check_output(plot, dataset.pictures)
     found = fit_anchors(graph, dataset, count, letterbox)

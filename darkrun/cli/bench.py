@@ -14,6 +14,7 @@ from darkrun.graph.graph import Size, read_cfg
 @options.model
 @options.weights
 @options.size
+@options.dialect
 @options.backend
 @options.threads
 @options.precision
@@ -51,7 +52,7 @@ def command(
     from darkrun import load, random_weights, timing
     from darkrun.weights import companions
 
-    graph = read_cfg(model, size=size)
+    graph = read_cfg(model, size=size, dialect=loading.pop("dialect"))
     found = weights or companions.find_weights(graph)
     network = load(graph, found or random_weights(graph), **loading)
     report = timing.measure(network, seconds=seconds, layers=layers)

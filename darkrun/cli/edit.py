@@ -8,7 +8,7 @@ import click
 
 from darkrun.cli import options
 from darkrun.cli.terminal import complain, counted
-from darkrun.formats.names import read_names
+from darkrun.formats.names import blank_line_note, read_names
 from darkrun.graph.comparing import differences
 from darkrun.graph.graph import read_cfg, same_classes
 from darkrun.support.errors import DataError, listed, printable
@@ -58,6 +58,7 @@ class _Edits(NamedTuple):
 @options.model
 @click.argument("output", type=options.PATH, metavar="OUT.cfg")
 @options.size
+@options.dialect
 @click.option("--anchors", type=_Numbers(float), metavar="W,H,...", help="New anchors.")
 @click.option(
     "--mask",
@@ -87,6 +88,7 @@ def command(
     model: str,
     output: str,
     size: tuple[int, int] | None,
+    dialect: str,
     weights: str | None,
     names: str | None,
     allow_partial: bool,
@@ -109,7 +111,7 @@ def command(
 
     edits, targets = _Edits(**flags), list(model_files(output))
     edits.check()
-    old = read_cfg(model)
+    old = read_cfg(model, dialect=dialect)
     found = weights or companions.find_weights(old)
     named = (names_file(names, encoding) or names) if names else companions.find_names(old)
     new_names = _new_names(names, encoding, edits.classes) if names and edits.classes else []
@@ -154,7 +156,7 @@ def _new_names(path: str, encoding: str | None, classes: int) -> list[str]:
     names = read_names(path, encoding)
     if len(names) != classes:
         cause = f"it has {counted(len(names), 'name')}, but --classes is {classes}"
-        raise DataError(cause, "give the names of the new classes", path)
+        raise DataError(cause, blank_line_note(names) or "give the names of the new classes", path)
     return names
 
 

@@ -14,6 +14,7 @@ from darkrun.support.errors import printable
 @options.weights
 @options.names
 @options.size
+@options.dialect
 @click.option(
     "--decode", is_flag=True, help="Give boxes and scores in place of the heads' tensors."
 )

@@ -102,7 +102,7 @@ def command(model: str, sources: Sequence[str], as_json: bool, **flags: Any) -> 
     _check_usage(flags)
     weights, sources = _split_weights(flags.pop("weights"), sources)
     loading = {key: flags.pop(key) for key in _LOADING} | {"encoding": flags["encoding"]}
-    graph = darkrun.read_cfg(model, size=flags.pop("size"))
+    graph = darkrun.read_cfg(model, size=flags.pop("size"), dialect=flags.pop("dialect"))
     if weights is None and find_weights(graph) is None:
         _print_shapes(_trial(graph, sources, loading, flags), as_json)
         return

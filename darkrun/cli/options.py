@@ -12,6 +12,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from darkrun.graph.catalog import builtin_names
+from darkrun.graph.dialects import DIALECTS
 from darkrun.support.errors import DarkrunWarning
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -64,6 +65,13 @@ names = click.option(
 )
 size = click.option(
     "--size", type=SIZE, metavar="W[xH]", help="The network's input size.  [default: the cfg's]"
+)
+dialect = click.option(
+    "--dialect",
+    type=click.Choice(DIALECTS),
+    default=DIALECTS[0],
+    show_default=True,
+    help="The fork of Darknet that trained the model.",
 )
 backend = click.option(
     "--backend",
@@ -131,6 +139,7 @@ def loading(command: Command) -> Command:
         precision,
         threads,
         backend,
+        dialect,
         size,
         names,
         weights,

@@ -17,6 +17,7 @@ _DRAWINGS = {".svg": Graph.to_svg, ".html": Graph.to_html, ".htm": Graph.to_html
 @click.command("summary")
 @options.model
 @options.size
+@options.dialect
 @click.option("--weights", type=options.PATH, metavar="FILE", help="Check that these weights fit.")
 @options.allow_partial
 @click.option("--output", type=options.PATH, metavar="FILE", help="Draw the graph: .svg or .html.")
@@ -25,6 +26,7 @@ _DRAWINGS = {".svg": Graph.to_svg, ".html": Graph.to_html, ".htm": Graph.to_html
 def command(
     model: str,
     size: Size | None,
+    dialect: str,
     weights: str | None,
     allow_partial: bool,
     output: str | None,
@@ -43,7 +45,7 @@ def command(
     draw = None if output is None else _DRAWINGS.get(os.path.splitext(output)[1].lower())
     if output is not None and draw is None:
         raise click.UsageError("--output draws the graph; end its name with .svg or .html")
-    graph = read_cfg(model, size=size)
+    graph = read_cfg(model, size=size, dialect=dialect)
     verdict = "" if weights is None else f"\nchecked  {_check(graph, weights, allow_partial)}"
     if output and draw:
         write_text(output, draw(graph))

@@ -1,9 +1,11 @@
 """What commands say on standard error: complaints and progress."""
 
+import io
 import os
+import stat
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal, TextIO
 
 import click
@@ -13,6 +15,19 @@ from darkrun.support.errors import printable
 Advance = Callable[[int, int | None], None]  # Takes how many are done, and of how many if known.
 
 _COLOURS = {"error": "red", "warning": "yellow"}
+
+
+def keep_every_letter(stream: TextIO | None) -> None:
+    """Redirected output is UTF-8, not Windows' code page. A terminal's gaps get escapes.
+
+    The reader of a pipe may ask for another encoding with PYTHONIOENCODING.
+    """
+    if not isinstance(stream, io.TextIOWrapper):
+        return
+    as_it_is = stream.isatty() or bool(os.environ.get("PYTHONIOENCODING"))
+    with suppress(OSError):  # A stream in memory has no descriptor.
+        as_it_is &= not stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+    stream.reconfigure(encoding=None if as_it_is else "utf-8", errors="backslashreplace")
 
 
 def complain(kind: Literal["error", "warning"], message: object) -> None:

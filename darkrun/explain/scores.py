@@ -65,7 +65,7 @@ def _box_terms(head: heads.Head, class_id: int, *box: int) -> list[int]:
 def class_score(network: NamedEngine, pixels: Pixels, wanted: str | int | None) -> Score:
     """A classifier's value before its softmax, for the best class or the best called ``wanted``."""
     graph = network.graph
-    ranked = classify(network, pixels, top=graph.classes)
+    ranked = classify(network, pixels, top=graph.classes, with_hidden=wanted is not None)
     if wanted is not None:
         ranked = ranked[chosen_classes([wanted], network.names)[ranked.class_id]]
     finding, (index,) = ranked[:1], graph.outputs

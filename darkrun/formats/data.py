@@ -3,11 +3,13 @@
 import os
 import re
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from darkrun.formats.cfg import Option
-from darkrun.formats.text import read_lines
+from darkrun.formats.text import ENCODING_CURE, decode_text, read_bytes, read_lines, split_lines
 from darkrun.support.errors import DataError, PathLike, listed, quoted, warn
+from darkrun.support.limits import TEXT_BYTES
 
 _READ_KEYS = {"names", "labels", "valid", "difficult", "top"}
 
@@ -23,11 +25,15 @@ def locate(written: str, beside: PathLike | None) -> Path | None:
     folders = [Path()]
     if beside is not None:
         folders += [Path(beside).parent, Path(os.path.abspath(beside)).parent.parent]
-    bare = re.split(r"\s#", written)[0].strip().strip("\"'")
+    bare = _without_comment(written).strip().strip("\"'")
     # Windows writes backslashes, and Darknet deletes blanks.
     spellings = dict.fromkeys([written, bare.replace("\\", "/"), "".join(bare.split())])
     paths = (folder / os.path.expanduser(name) for folder in folders for name in spellings)
     return next((path for path in paths if os.path.isfile(path)), None)
+
+
+def _without_comment(line: str) -> str:
+    return re.split(r"\s#", line)[0]
 
 
 def is_data_file(path: PathLike) -> bool:
@@ -47,6 +53,9 @@ class DataFile:
             raise DataError(cause, f"add the line {keys[0]} = PATH", self.path)
         written = option.written or ""
         found = locate(written, self.path)
+        if found is None and "\ufffd" in _without_comment(written):
+            cause = f"the path in {option.key} is not text in the file's encoding"
+            raise DataError(cause, ENCODING_CURE, self.path, option.line)
         if found is None:
             raise DataError(
                 f"{option.key} names {quoted(written, 200)}, which does not exist",
@@ -60,16 +69,32 @@ class DataFile:
         option = self.options.get(key)
         if option is None:
             return default
-        match = re.fullmatch(r"([0-9]{1,9})(#.*)?", option.value)
+        match = re.fullmatch(r"([0-9]{1,9})((?:#|;|//).*)?", option.value)
         if match is None:
             cause = f"{key} is {quoted(option.value)}"
             raise DataError(cause, "give a whole number", self.path, option.line)
         return int(match[1])
 
 
+def _data_lines(path: PathLike, encoding: str | None) -> list[str]:
+    """Comments and unused keys may be in any encoding, or none, without spoiling other lines."""
+    data = read_bytes(path, "the .data file", DataError, TEXT_BYTES)
+    text = decode_text(data, encoding, errors="replace")
+    if "\0" in text:
+        raise DataError("the .data file is not text", ENCODING_CURE, path)
+    lines = split_lines(text)
+    if encoding is None and b"\0" not in data:
+        in_utf8 = split_lines(data.decode("utf-8", "replace"))
+        lines = [
+            detected if "\ufffd" in _without_comment(line) else line
+            for line, detected in zip_longest(in_utf8, lines, fillvalue="")
+        ]
+    return [line.strip() for line in lines]
+
+
 def read_data(path: PathLike, encoding: str | None = None) -> DataFile:
     options: dict[str, Option] = {}
-    for number, line in enumerate(read_lines(path, "the .data file", encoding), 1):
+    for number, line in enumerate(_data_lines(path, encoding), 1):
         key, _, written = (part.strip() for part in line.partition("="))
         if not written or line[0] in "#;":
             continue

@@ -9,6 +9,8 @@ from darkrun.formats.sniff import identify
 from darkrun.support.errors import ArgumentError, DarkrunError, DataError, PathLike, quoted
 from darkrun.support.limits import TEXT_BYTES, Limit
 
+ENCODING_CURE = "name its encoding with --encoding (encoding= in Python), or save it as UTF-8"
+
 
 def read_bytes(path: PathLike, what: str, error: type[DarkrunError], limit: Limit) -> bytes:
     """The contents of a file that is meant to be text."""
@@ -54,7 +56,7 @@ def read_lines(path: PathLike, what: str, encoding: str | None = None) -> list[s
     except UnicodeError:
         raise DataError(
             f"{what} is not text in {encoding or 'any usual encoding'}",
-            "name its encoding with --encoding (encoding= in Python), or save it as UTF-8",
+            ENCODING_CURE,
             path,
         ) from None
     lines = [line.strip() for line in split_lines(text)]

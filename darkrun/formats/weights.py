@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 from darkrun.formats.files import reading
@@ -43,6 +43,11 @@ class WeightsFile:
     header: Header
     size: int  # In bytes, with the header.
     stream: BinaryIO
+
+    def with_short_count(self) -> "WeightsFile":
+        """In a transposed file, pjreddie's Darknet counts the pictures seen in 32 bits."""
+        self.stream.seek(16)
+        return replace(self, header=replace(self.header, seen=self.header.seen & 0xFFFFFFFF))
 
 
 @contextmanager

@@ -45,6 +45,8 @@ class Assembly:
         self.net = Keys(replace(net, name="net"), path)
         self.input_shape = _input_shape(self.net)
         self.letter_box = self.net.flag("letter_box")
+        forks = ("alexeyab", "pjreddie")
+        self.pjreddie = self.net.choice("arithmetic", "alexeyab", forks) == "pjreddie"
         self.net.finish(NET_TRAINING_KEYS, strangers_matter=False)
         TENSOR.check(self.input_shape.size, "the input has", path, self.net.line("width"))
         self.layers: list[Layer] = []
@@ -57,7 +59,7 @@ class Assembly:
         """The layer that ``section`` would be, if it came next."""
         kind = layer_type(section, self.path)
         LAYERS.check(len(self.layers) + 1, "the network has", self.path, section.line)
-        self.attempt = keys = Keys(replace(section, name=kind.kind), self.path)
+        self.attempt = keys = Keys(replace(section, name=kind.kind), self.path, self.pjreddie)
         if kind.reads_planes:
             self._require_planes([len(self.layers) - 1])
         try:

@@ -14,7 +14,7 @@ from darkrun.formats.cfg import (
     read_sections,
 )
 from darkrun.formats.weights import Header
-from darkrun.graph import catalog, editing, refitting
+from darkrun.graph import catalog, dialects, editing, refitting
 from darkrun.graph.assemble import Assembly
 from darkrun.graph.diagnose import Source, assemble, report
 from darkrun.graph.keys import SizeDoubt, SizeError, counted
@@ -25,7 +25,7 @@ from darkrun.graph.page import graph_page
 from darkrun.graph.picture import Picture, title_of
 from darkrun.graph.shape import Shape
 from darkrun.graph.summary import head_line, layer_table
-from darkrun.support.errors import ArgumentError, CfgError, PathLike
+from darkrun.support.errors import ArgumentError, CfgError, DarkrunError, PathLike
 
 Size = int | tuple[int, int]  # One side of a square, or (width, height).
 
@@ -214,30 +214,67 @@ def _is_side(side: object) -> bool:
     return isinstance(side, numbers.Integral) and not isinstance(side, bool) and int(side) > 0
 
 
-def read_cfg(path: PathLike, *, size: Size | None = None) -> Graph:
-    """Read a cfg file, or a built-in model by its name, optionally at another input size."""
+def read_cfg(path: PathLike, *, size: Size | None = None, dialect: str = "alexeyab") -> Graph:
+    """Read a cfg file, or a built-in model by its name, optionally at another input size.
+
+    ``dialect`` is the fork of Darknet that trained it: "alexeyab", "hank-ai" or "pjreddie".
+    """
     path = catalog.find_cfg(path)
-    return _graph(read_sections(path), path, size)
+    return _graph(read_sections(path), path, size, dialect)
 
 
-def parse_cfg(text: str, *, size: Size | None = None) -> Graph:
+def parse_cfg(text: str, *, size: Size | None = None, dialect: str = "alexeyab") -> Graph:
     """Read the text of a cfg."""
     if not isinstance(text, str):
         raise ArgumentError(f"the cfg is a {type(text).__name__}", "give text, or use read_cfg")
     if "\n" not in text and text.endswith(".cfg"):
         raise CfgError("this is the path of a cfg, not its text", "use read_cfg", text)
-    return _graph(parse_sections(text, "<cfg>"), "<cfg>", size)
+    return _graph(parse_sections(text, "<cfg>"), "<cfg>", size, dialect)
 
 
-def _graph(sections: list[Section], path: PathLike, size: Size | None) -> Graph:
-    source, wanted = Source(sections, path), None if size is None else as_size(size)
+def in_dialect(sections: Sequence[Section], path: PathLike | None, dialect: str) -> Graph | None:
+    """What that fork would build of these sections, if anything. It gives no warning."""
     try:
-        assembly = assemble(source)
+        return Graph(assemble(Source(dialects.respelled(sections, dialect, path)[0], path)))
+    except DarkrunError:
+        return None
+
+
+def _graph(sections: list[Section], path: PathLike, size: Size | None, dialect: str) -> Graph:
+    respelled, doubts = dialects.respelled(sections, dialect, path)
+    wanted = None if size is None else as_size(size)
+    try:
+        assembly = _assembly(Source(respelled, path), wanted)
+    except CfgError as error:
+        if dialect == "alexeyab" and (fork := _fork_that_builds(sections, path)):
+            cure = f"{error.cure}; {fork}'s Darknet accepts this cfg: {dialects.flag_for(fork)}"
+            raise type(error)(error.cause, cure, error.path, error.line) from None
+        raise
+    written = Graph(assembly)
+    doubts += assembly.doubts
+    if dialect == "alexeyab":
+        doubts = dialects.naming_dialects(doubts, sections, path)
+    elif dialect == "pjreddie":  # Its key stays only where some layer depends on it.
+        net, *layers = respelled
+        plain = in_dialect([net.updated({"arithmetic": None}), *layers], path, "alexeyab")
+        written = plain if plain == written else written
+    graph = written if wanted is None else written.resize(*wanted)
+    report(d for d in doubts if graph is written or not isinstance(d, SizeDoubt))
+    return graph
+
+
+def _assembly(source: Source, wanted: tuple[int, int] | None) -> Assembly:
+    try:
+        return assemble(source)
     except SizeError:
         if wanted is None:
             raise
-        assembly = assemble(source, wanted)  # It may work only at a size that its caller chooses.
-    written = Graph(assembly)
-    graph = written if wanted is None else written.resize(*wanted)
-    report(d for d in assembly.doubts if graph is written or not isinstance(d, SizeDoubt))
-    return graph
+        return assemble(source, wanted)  # It may work only at a size that its caller chooses.
+
+
+def _fork_that_builds(sections: list[Section], path: PathLike) -> str | None:
+    """Not one that gets past a fault by ignoring a key."""
+    for fork in dialects.DIALECTS[1:]:
+        if in_dialect(sections, path, fork) and not dialects.respelled(sections, fork, path)[1]:
+            return fork
+    return None

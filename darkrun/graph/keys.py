@@ -92,8 +92,9 @@ def suspect(doubts: Iterable[DarkrunWarning], error: CfgError) -> str:
 class Keys:
     """The options of one section. Each getter records its key, so the rest can be reported."""
 
-    def __init__(self, section: Section, path: PathLike | None) -> None:
+    def __init__(self, section: Section, path: PathLike | None, pjreddie: bool = False) -> None:
         self.section, self.path = section, path
+        self.pjreddie = pjreddie  # Whether layers compute and store as in that fork.
         self.options = section.effective
         self.doubts: list[DarkrunWarning] = []
         self._asked: set[str] = set()

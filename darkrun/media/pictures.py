@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,16 @@ from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, UnidentifiedIm
 
 from darkrun.formats.files import reading
 from darkrun.formats.sniff import PICTURE, identify
-from darkrun.support.errors import ArgumentError, DarkrunError, ImageError, LimitError, PathLike
+from darkrun.media.jpeg import has_every_scan, two_endings
+from darkrun.media.levels import as_bytes, doubt_darkness
+from darkrun.support.errors import (
+    ArgumentError,
+    DarkrunError,
+    DarkrunWarning,
+    ImageError,
+    LimitError,
+    PathLike,
+)
 from darkrun.support.limits import PIXELS
 
 Picture = PathLike | bytes | bytearray | memoryview | IO[bytes] | Image.Image | NDArray[Any]
@@ -25,7 +35,8 @@ _CAMERA_FORMATS = {
     b"\x89PNG": PngImagePlugin.PngImageFile,
 }
 # Not all that Pillow knows: it hands EPS, which is a program, to Ghostscript.
-_OTHER_FORMATS = "BMP GIF PPM WEBP TIFF JPEG2000 AVIF HEIF".split()
+_OTHER_FORMATS = "BMP GIF PPM WEBP TIFF JPEG2000 AVIF".split()
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -47,7 +58,7 @@ def read_pixels(picture: Picture, *, channels: int = 3, bgr: bool = False) -> Pi
         return _with_channels(_from_array(picture), channels, bgr)
     if isinstance(picture, Image.Image):
         with _damage_reported(source_of(picture)):
-            return _with_channels(_from_image(picture), channels)
+            return _with_channels(_from_image(picture, source_of(picture)), channels)
     if isinstance(picture, str | os.PathLike):
         with reading(picture, "the picture", ImageError) as file:
             return decode_file(file, picture, channels)
@@ -69,9 +80,30 @@ def decode_file(file: IO[bytes], name: PathLike | None, channels: int = 3) -> Pi
     with _damage_reported(name):
         image = _open(file, name)
         PIXELS.check(image.width * image.height, "the picture has", name)
-        if channels < 3:
-            image.draft("L", None)  # Darknet takes a JPEG's own luma.
-        return _with_channels(_from_image(image), channels)
+        jpeg = image.fp if isinstance(image, JpegImagePlugin.JpegImageFile) else None
+        try:
+            return _decoded(image, name, channels)
+        except OSError:
+            if jpeg is None or (pixels := _without_end_marker(jpeg, name, channels)) is None:
+                raise
+            return pixels
+
+
+def _decoded(image: Image.Image, name: PathLike | None, channels: int) -> Pixels:
+    if channels < 3:
+        image.draft("L", None)  # Darknet takes a JPEG's own luma.
+    return _with_channels(_from_image(image, name), channels)
+
+
+def _without_end_marker(file: IO[bytes], name: PathLike | None, channels: int) -> Pixels | None:
+    """A JPEG's pixels if all are there: then nothing that is put after its data changes them."""
+    file.seek(0)
+    data = file.read()
+    image, with_junk = (_open(io.BytesIO(ended), name) for ended in two_endings(data))
+    if image.info.get("progressive") and not has_every_scan(data, len(image.getbands())):
+        return None
+    pixels = _decoded(image, name, channels)
+    return pixels if np.array_equal(pixels, _decoded(with_junk, name, channels)) else None
 
 
 def stated_size(file: IO[bytes], name: PathLike | None) -> tuple[int, int]:
@@ -125,7 +157,7 @@ def size_of(pixels: Pixels) -> tuple[int, int]:
 def _damage_reported(path: PathLike | None) -> Iterator[None]:
     try:
         yield
-    except DarkrunError:
+    except (DarkrunError, DarkrunWarning):
         raise
     except Image.DecompressionBombError as error:
         cure = "save it as JPEG or PNG, or in Python raise PIL.Image.MAX_IMAGE_PIXELS"
@@ -149,13 +181,23 @@ def _open(file: IO[bytes], path: PathLike | None) -> Image.Image:
             return image_type(file)
     wanted = [*_OTHER_FORMATS, "TGA"] if str(path).lower().endswith(".tga") else _OTHER_FORMATS
     installed = Image.registered_extensions().values()
+    image = None
     with suppress(UnidentifiedImageError):
-        return Image.open(file, formats=[name for name in wanted if name in installed])
-    if start[4:10] in (b"ftyphe", b"ftypmi"):
-        cure = "convert it to JPEG, or in Python call pillow_heif.register_heif_opener() first"
-        raise ImageError("it is a HEIC picture, which Pillow cannot read", cure, path)
+        image = Image.open(file, formats=[name for name in wanted if name in installed])
+    if start.startswith(_TIFF_SIGNATURES):
+        from darkrun.media.tiff import open_tiff
+
+        return open_tiff(file, path, image)
+    if image is not None:
+        return image
+    if start[4:10] in (b"ftyphe", b"ftypmi", b"ftypms"):
+        from pi_heif import HeifImageFile
+
+        file.seek(0)
+        heic: Image.Image = HeifImageFile(file)
+        return heic
     kind = identify(start)
-    cure = "give a JPEG, PNG, WebP, TIFF, BMP or GIF file"
+    cure = "give a JPEG, PNG, HEIC, WebP, TIFF, BMP or GIF file"
     if kind and kind.name == PICTURE:
         raise ValueError("its header cannot be read")
     if kind:
@@ -163,31 +205,30 @@ def _open(file: IO[bytes], path: PathLike | None) -> Image.Image:
     raise ImageError("it is not a picture" if start else "the picture is empty", cure, path)
 
 
-def _from_image(image: Image.Image) -> Pixels:
-    PIXELS.check(image.width * image.height, "the picture has", source_of(image))
+def _from_image(image: Image.Image, path: PathLike | None) -> Pixels:
+    PIXELS.check(image.width * image.height, "the picture has", path)
+    # Of 16-bit colour Pillow keeps the high bytes, and only its decoder's arguments tell.
+    halved = any(re.search(";16[BLN]", str(tile[3])) for tile in getattr(image, "tile", None) or ())
+    tags = getattr(image, "tag_v2", {})
     image.load()
     sixteen_bits = image.mode.startswith("I;16") or image.format in ("PNG", "PPM")
     # Damaged metadata is no reason to refuse sound pixels.
     with suppress(KeyError, OSError, SyntaxError, TypeError, ValueError, struct.error):
         image = image.transpose(_UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
     if image.mode == "F" or image.mode.startswith("I"):
-        return _from_array(_levels(np.asarray(image), sixteen_bits))
+        values = np.asarray(image)
+        if tags.get(ExifTags.Base.BitsPerSample) == (12,):
+            values = values << 4
+        levels = as_bytes(values, sixteen_bits, path)
+        white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+        return _from_array(255 - levels if white_is_zero else levels)
     if image.mode not in _MODES.values() or "transparency" in image.info:
         mode = "LA" if image.mode == "La" else "RGBA" if image.has_transparency_data else "RGB"
         image = image.convert(mode)
-    return _from_array(np.asarray(image))
-
-
-def _levels(values: NDArray[Any], sixteen_bits: bool) -> Pixels:
-    """Deep grey as bytes. Integers and floats of 32 bits state no white, so their range tells."""
-    if values.dtype.kind != "f" and sixteen_bits:
-        return np.asarray(values >> 8, np.uint8)
-    values = np.nan_to_num(values, posinf=0, neginf=0)
-    whites = (1, 255, 65535) if values.dtype.kind == "f" else (255, 65535)
-    most = float(values.max(initial=0))
-    white = next((white for white in whites if most <= 1.5 * white), most)  # Filters overshoot.
-    levels: Pixels = np.clip(np.rint(values * np.float32(255 / white)), 0, 255).astype(np.uint8)
-    return levels
+    pixels = _from_array(np.asarray(image))
+    if halved and pixels[..., :3].any():
+        doubt_darkness(pixels, path)
+    return pixels
 
 
 def _from_array(array: NDArray[Any]) -> Pixels:
@@ -198,7 +239,7 @@ def _from_array(array: NDArray[Any]) -> Pixels:
         cure = "give uint8 levels from 0 to 255; forward takes tensors of floats"
         raise ArgumentError(f"the picture holds {array.dtype} values", cure)
     PIXELS.check(array.shape[0] * array.shape[1], "the picture has")
-    array = np.asarray(array) if array.itemsize == 1 else _levels(array, sixteen_bits=True)
+    array = np.asarray(array) if array.itemsize == 1 else as_bytes(array, sixteen_bits=True)
     return array if array.ndim == 3 else array[..., None]
 
 

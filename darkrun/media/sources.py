@@ -26,10 +26,9 @@ from darkrun.support.errors import (
     quoted,
 )
 
-# HEIC is listed though Pillow cannot read it, so that a phone's pictures are not lost in silence.
 PICTURE_SUFFIXES = frozenset(
-    ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm "
-    ".tif .tiff .webp".split()
+    ".apng .avif .bmp .btf .dib .gif .heic .heif .hif .j2c .j2k .jfif .jif .jp2 .jpc .jpe .jpeg "
+    ".jpf .jpg .jpx .mpo .pbm .pfm .pgm .png .pnm .ppm .tga .tif .tiff .webp".split()
 )
 LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
 STDIN = "-"

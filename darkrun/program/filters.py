@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from darkrun.weights.reading import EPSILON
+from darkrun.weights.reading import EPSILON, OUTER_EPSILON
 from darkrun.weights.values import Arrays, Floats
 
 
@@ -26,12 +26,16 @@ class Filters:
         return cls(raw, np.ones(len(raw)), np.full(len(raw), bias, np.float32))
 
     @classmethod
-    def folding(cls, weights: Floats, arrays: Arrays) -> "Filters":
+    def folding(cls, weights: Floats, arrays: Arrays, epsilon_outside: bool = False) -> "Filters":
         """``weights`` with the bias, and the batch normalisation if any, of ``arrays``."""
         raw = np.ascontiguousarray(weights, np.float32)
         if "variance" not in arrays:
             return cls.plain(raw, arrays["bias"])
-        scale = arrays["scale"] / np.sqrt(arrays["variance"].astype(np.float64) + EPSILON)
+        variance = arrays["variance"].astype(np.float64)
+        if epsilon_outside:
+            scale = arrays["scale"] / (np.sqrt(variance.clip(0)) + OUTER_EPSILON)
+        else:
+            scale = arrays["scale"] / np.sqrt(variance + EPSILON)
         with np.errstate(over="ignore"):
             return cls(raw, scale, (arrays["bias"] - arrays["mean"] * scale).astype(np.float32))
 

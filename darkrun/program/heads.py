@@ -103,7 +103,8 @@ def layout_of(head: Head) -> Layout:
             size_form="square" if head.sqrt else "plain",
             lists_all=True,
         )
-    block = Block(count, head.entries, planar=isinstance(head, Yolo))
+    planar = head.planar if isinstance(head, Region) else True
+    block = Block(count, head.entries, planar)
     layout = Layout(
         grid,
         count,
@@ -117,9 +118,9 @@ def layout_of(head: Head) -> Layout:
     if isinstance(head, Region):
         return layout._replace(
             anchor_unit="cell",
-            raw_offset=True,
+            raw_offset=not planar,
             lists_all=True,
-            hides_objectness=True,
+            hides_objectness=not planar,
             classfix=head.classfix,
             tree=head.tree,
         )

@@ -14,7 +14,7 @@ from darkrun.graph.layers.normalizing import BatchNorm
 from darkrun.graph.layers.recurrent import Recurrent
 from darkrun.graph.shape import Window
 from darkrun.pytorch.primitives import padded
-from darkrun.weights.reading import EPSILON
+from darkrun.weights.reading import EPSILON, OUTER_EPSILON
 
 
 def holder_for(layer: Layer) -> nn.Module:
@@ -45,9 +45,11 @@ def _sign(values: Tensor, smooth: Tensor) -> Tensor:
 class _Normalized(nn.Module):
     """With batch normalisation, Darknet's bias is the normalisation's."""
 
-    def __init__(self, channels: int, normalize: bool) -> None:
+    def __init__(self, channels: int, normalize: bool, epsilon_outside: bool) -> None:
         super().__init__()
-        self.norm = nn.BatchNorm2d(channels, EPSILON) if normalize else nn.Identity()
+        # PyTorch adds only under the root. This comes within 1e-6 of the divisor.
+        epsilon = OUTER_EPSILON**2 if epsilon_outside else EPSILON
+        self.norm = nn.BatchNorm2d(channels, epsilon) if normalize else nn.Identity()
 
     def tensors(self) -> dict[str, Tensor]:
         if isinstance(self.norm, nn.Identity):
@@ -62,7 +64,7 @@ class _Normalized(nn.Module):
 
 class Normalization(_Normalized):
     def __init__(self, layer: BatchNorm) -> None:
-        super().__init__(layer.source.c, normalize=True)
+        super().__init__(layer.source.c, True, layer.epsilon_outside)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(x)
@@ -70,7 +72,7 @@ class Normalization(_Normalized):
 
 class Convolution(_Normalized):
     def __init__(self, layer: Convolutional) -> None:
-        super().__init__(layer.filters, layer.batch_normalize)
+        super().__init__(layer.filters, layer.batch_normalize, layer.epsilon_outside)
         self.window = window = layer.window
         self.conv = skip_init(
             nn.Conv2d,
@@ -123,7 +125,7 @@ def _convolve(
 
 class Connection(_Normalized):
     def __init__(self, layer: Connected) -> None:
-        super().__init__(layer.output, layer.batch_normalize)
+        super().__init__(layer.output, layer.batch_normalize, layer.epsilon_outside)
         has_bias = not layer.batch_normalize
         self.linear = skip_init(nn.Linear, layer.source.size, layer.output, bias=has_bias)
 

@@ -34,6 +34,12 @@ class NamedEngine(Engine):
         return (class_id < len(self._names) and self._names[class_id]) or str(class_id)
 
 
+def hidden_classes(network: NamedEngine) -> list[int]:
+    """Those whose names begin with ``dont_show``, which is Darknet's way to hide a class."""
+    names = network._names[: network.graph.classes]
+    return [class_id for class_id, name in enumerate(names) if name.startswith("dont_show")]
+
+
 def names_of(class_ids: NDArray[np.int64], network: NamedEngine) -> NDArray[np.str_]:
     ids = class_ids.tolist()
     names = {class_id: network._name(class_id) for class_id in set(ids)}

@@ -9,7 +9,7 @@ from darkrun.graph.layers.normalizing import Softmax
 from darkrun.media.pictures import Pixels, size_of
 from darkrun.support.arguments import whole_number
 from darkrun.support.errors import ArgumentError
-from darkrun.vision.classes import NamedEngine, names_of
+from darkrun.vision.classes import NamedEngine, hidden_classes, names_of
 from darkrun.vision.placement import is_classifier, place
 from darkrun.vision.results import Classification
 from darkrun.weights.values import Floats
@@ -45,10 +45,16 @@ def classify(
     top: int,
     source: str | None = None,
     frame: int | None = None,
+    with_hidden: bool = False,
 ) -> Classification:
     require_classifier(network.graph)
     top, scores = whole_number(top, "top", least=1), class_scores(network, pixels)
-    best = np.argsort(-scores, kind="stable")[:top]
+    best = np.argsort(-scores, kind="stable")
+    if not with_hidden and (hidden := hidden_classes(network)):
+        best = best[~np.isin(best, hidden)]
+        if not len(best):
+            raise ArgumentError("every class is hidden", "take dont_show from a class's name")
+    best = best[:top]
     return Classification(
         best, names_of(best, network), scores[best], size_of(pixels), source, frame
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from darkrun.support.arguments import fraction, switch, whole_number
-from darkrun.vision.classes import Classes, NamedEngine, chosen_classes
+from darkrun.vision.classes import Classes, NamedEngine, chosen_classes, hidden_classes
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class DetectOptions:
         given = cls(**options)
         letterbox, most = given.letterbox, given.max_detections
         chosen = None if classes is None else chosen_classes(classes, network.names)
+        if chosen is None and (hidden := hidden_classes(network)):
+            chosen = ~np.isin(np.arange(network.graph.classes), hidden)
         return cls(
             threshold=fraction(given.threshold, "threshold"),
             nms=fraction(given.nms, "nms"),

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from darkrun.formats.names import read_names
+from darkrun.formats.names import blank_line_note, read_names
 from darkrun.graph.catalog import builtin_names_file, is_builtin
 from darkrun.graph.graph import Graph
 from darkrun.graph.keys import counted
@@ -84,7 +84,8 @@ def class_names(graph: Graph, names: Names | None, encoding: str | None) -> list
             outcome = "the rest are not used"
         counts = f"{counted(len(given), 'name')} for {counted(graph.classes, 'class')}"
         cause = f"there {'is' if len(given) == 1 else 'are'} {counts}, so {outcome}"
-        warn(cause, "give the names that the network was trained with", path)
+        blanks = None if path is None else blank_line_note(given)
+        warn(cause, blanks or "give the names that the network was trained with", path)
     return given
 
 

@@ -5,7 +5,8 @@ from itertools import accumulate
 import numpy as np
 
 from darkrun.formats.weights import WeightsFile, open_weights
-from darkrun.graph.graph import Graph
+from darkrun.graph.dialects import flag_for
+from darkrun.graph.graph import Graph, in_dialect
 from darkrun.graph.layer import Array
 from darkrun.graph.layers.convolution import Connected, Convolutional
 from darkrun.graph.layers.heads import Detection, Head
@@ -23,12 +24,15 @@ from darkrun.weights.values import (
 from darkrun.weights.watching import WatchedArrays
 
 EPSILON = 1e-5  # Added to the variance in batch normalisation.
+OUTER_EPSILON = 1e-6  # What pjreddie's Darknet adds to its root instead.
 
 
 def read_weights(graph: Graph, source: PathLike | bytes, allow_partial: bool = False) -> Weights:
     rng = np.random.default_rng(0)
     layers, invented = [], set()
     with room_for_weights(graph), open_weights(source) as file:
+        if file.header.transposed and file.size == 16 + 4 * graph.params:
+            file = file.with_short_count()
         if not allow_partial:
             _require_size(graph, file)
         for index, layer in enumerate(graph.layers):
@@ -66,7 +70,7 @@ def _read(file: WeightsFile, array: Array, index: int) -> Floats | None:
 
 
 def _require_size(graph: Graph, file: WeightsFile) -> None:
-    start = file.header.layout.size
+    start = file.stream.tell()
     needed = start + 4 * graph.params
     if file.size == needed:
         return
@@ -81,6 +85,9 @@ def _require_size(graph: Graph, file: WeightsFile) -> None:
             "bytes, but its size fits one of 20, so Darknet would read every weight one place off"
         )
         cure = "the tool that wrote it left out the version: set its fifth byte to 2"
+    elif _fits_pjreddie(graph, file.size - start):
+        cause += "; its size fits the way in which pjreddie's Darknet stores these layers"
+        cure = flag_for("pjreddie")
     elif classes := _fitting_classes(graph, file.size - needed):
         cause += f"; its size fits classes={classes}, so the two files do not belong together"
         cure = f"use the cfg that it was trained with, or set classes={classes} and the filters"
@@ -92,6 +99,11 @@ def _require_size(graph: Graph, file: WeightsFile) -> None:
     else:
         cure = "download or copy it again, or use the cfg that it was trained with"
     raise WeightsError(cause, cure, file.name)
+
+
+def _fits_pjreddie(graph: Graph, size: int) -> bool:
+    other = in_dialect(graph.sections, graph.path, "pjreddie")
+    return other is not None and 4 * other.params == size
 
 
 def _fitting_classes(graph: Graph, surplus: int) -> int | None:

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
-from darkrun import ArgumentError, DarkrunError, ImageError, LimitError, OutputError
+from darkrun import ArgumentError, DarkrunError, DarkrunWarning, ImageError, LimitError, OutputError
 from darkrun.media.pictures import decode_file, read_pixels, source_of
 from darkrun.media.writing import save_image
 from tests.workplace import MODEL, run
@@ -103,7 +103,8 @@ def test_a_pgm_of_16_bits_is_scaled_too(tmp_path):
 
 
 def test_a_dark_picture_of_16_bits_stays_dark(tmp_path):
-    assert not read_pixels(saved(tmp_path, GREY.astype(np.uint16), "a.png")).any()
+    with pytest.warns(DarkrunWarning, match="nearly black"):
+        assert not read_pixels(saved(tmp_path, GREY.astype(np.uint16), "a.png")).any()
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
@@ -173,7 +174,7 @@ def test_what_is_no_picture_is_refused(picture, message):
         (b"GIF89a", "damaged or cut short"),
         (b"<!DOCTYPE html>", "an HTML page"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not a picture"),
-        (b"\0\0\0\x18ftypheic\0\0\0\0", "HEIC.*convert it"),
+        (b"\0\0\0\x18ftypheic\0\0\0\0", "damaged or cut short"),
     ],
 )
 def test_a_file_that_is_no_picture_is_named(tmp_path, content, message):

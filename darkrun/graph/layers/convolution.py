@@ -1,7 +1,7 @@
 """Layers that multiply by trained weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -75,6 +75,8 @@ class Convolutional(Sliding):
     flipped: bool = False
     dontloadscales: bool = False
     share_index: int | None = None
+    epsilon_outside: bool = field(default=False, repr=False)  # Of the normalisation's root.
+    signs_input: bool = field(default=False, repr=False)  # Before it is padded with zeros.
 
     @classmethod
     def read(cls, keys: Keys, at: Place) -> "Convolutional":
@@ -82,12 +84,16 @@ class Convolutional(Sliding):
         xnor, bin_output = keys.flag("xnor"), keys.flag("bin_output")
         groups = max(keys.integer("groups", 1), 1)
         normalize = any([keys.flag("batch_normalize"), keys.flag("cbn")])
+        padding = read_padding(keys, size)
+        # pjreddie's XNOR pads with 0 and has groups, which one bit for each input cannot express.
+        signs_input = keys.pjreddie and xnor and (padding > 0 or groups > 1)
+        xnor = xnor and not signs_input
         layer = cls(
             **at.reading(),
             filters=keys.integer("filters", 1, least=1),
             size=size,
             stride=read_stride(keys)[1],
-            padding=read_padding(keys, size),
+            padding=padding,
             dilation=read_dilation(keys, size),
             groups=1 if xnor else groups,
             batch_normalize=normalize,
@@ -95,7 +101,9 @@ class Convolutional(Sliding):
             antialiasing=read_antialiasing(keys),
             xnor=xnor,
             bin_output=xnor and bin_output,
-            binary=keys.flag("binary"),
+            binary=keys.flag("binary") or signs_input,
+            signs_input=signs_input,
+            epsilon_outside=keys.pjreddie and normalize,
             coordconv=keys.flag("coordconv"),
             flipped=keys.flag("flipped"),
             dontloadscales=keys.flag("dontloadscales") and normalize,
@@ -199,14 +207,17 @@ class Connected(Layer):
     activation: str
     batch_normalize: bool = False
     dontloadscales: bool = False
+    epsilon_outside: bool = field(default=False, repr=False)
 
     @classmethod
     def read(cls, keys: Keys, at: Place) -> "Connected":
+        normalize = keys.flag("batch_normalize")
         return cls(
             **at.reading(),
             output=keys.integer("output", 1, least=1),
             activation=keys.activation("logistic"),
-            batch_normalize=keys.flag("batch_normalize"),
+            batch_normalize=normalize,
+            epsilon_outside=keys.pjreddie and normalize,
             dontloadscales=keys.flag("dontloadscales"),
         )
 

@@ -167,6 +167,7 @@ class Region(Head):
     softmax: bool
     classfix: bool  # Objectness under 0.5 counts as 0.
     tree: Tree | None
+    planar: bool = field(default=False, repr=False)  # Its output is laid out as a yolo head's.
 
     @classmethod
     def read(cls, keys: Keys, at: Place) -> "Region":
@@ -181,6 +182,7 @@ class Region(Head):
             coords=coords,
             anchors=_pairs(anchors, range(num)),
             softmax=keys.flag("softmax"),
+            planar=keys.pjreddie,
             classfix=keys.integer("classfix", 0) == -1,
             tree=read_tree_key(keys, classes, "in classes"),
             fault=_coords_fault(keys, coords),

@@ -1,7 +1,7 @@
 """Layers that read more than the one before them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from darkrun.graph.keys import Keys, SizeDoubt, SizeError
@@ -63,6 +63,8 @@ class Shortcut(Layer):
     activation: str
     weights_type: str  # "none", "per_feature" or "per_channel"
     weights_normalization: str  # "none", "relu" or "softmax"
+    alpha: float = field(default=1, repr=False)  # The factor of the cells that get an addend,
+    beta: float = field(default=1, repr=False)  # and the addend's.
 
     @classmethod
     def read(cls, keys: Keys, at: Place) -> "Shortcut":
@@ -78,6 +80,8 @@ class Shortcut(Layer):
             activation=keys.activation("linear"),
             weights_type=weights,
             weights_normalization="none" if weights == "none" else normalization,
+            alpha=keys.number("alpha", 1) if keys.pjreddie else 1,
+            beta=keys.number("beta", 1) if keys.pjreddie else 1,
         )
 
     @property

@@ -1,7 +1,7 @@
 """Layers that map values without changing their number."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from darkrun.formats.data import locate
 from darkrun.formats.tree import Tree, read_tree
@@ -23,6 +23,9 @@ class Activation(Layer):
 
     @classmethod
     def read(cls, keys: Keys, at: Place) -> "Activation":
+        option = keys.option("activation")
+        if keys.pjreddie and option and option.value == "l2norm":
+            return cls(**at.reading(), activation="l2norm")
         return cls(**at.reading(), activation=keys.activation("linear"))
 
 
@@ -32,9 +35,16 @@ class BatchNorm(Layer):
 
     kind = "batchnorm"
 
+    epsilon_outside: bool = field(default=False, repr=False)  # Then no bias is stored, either.
+
+    @classmethod
+    def read(cls, keys: Keys, at: Place) -> "BatchNorm":
+        return cls(**at.reading(), epsilon_outside=keys.pjreddie)
+
     @property
     def arrays(self) -> Sequence[Array]:
-        return Array("bias", (self.source.c,)), *normalization_arrays(self.source.c)
+        bias = Array("bias", (self.source.c,), stored=not self.epsilon_outside)
+        return bias, *normalization_arrays(self.source.c)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Layers that move values without mixing them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from darkrun.graph.keys import Keys, float32
 from darkrun.graph.layer import Layer, Place
@@ -53,14 +53,23 @@ class Reorg(Layer):
 
     stride: int
     reverse: bool
+    flatten: bool = field(default=False, repr=False)  # Moves the channels last instead.
+    extra: int = field(default=0, repr=False)  # Appends this many zeros to the flat input instead.
 
     @classmethod
     def read(cls, keys: Keys, at: Place) -> "Reorg":
         stride = keys.integer("stride", 1, least=1)
         layer = cls(**at.reading(), stride=stride, reverse=keys.flag("reverse"))
+        if keys.pjreddie:
+            flatten, extra = keys.flag("flatten"), keys.integer("extra", 0, least=0)
+            if flatten and extra:
+                raise keys.error("extra", "with flatten, extra reads past the input", "delete one")
+            layer = replace(layer, flatten=flatten, extra=extra)
+        if layer.extra:
+            return layer
         if not layer.reverse:
             _require_blocks(keys, at.source, stride)
-        multiple = stride ** (2 * layer.reverse + 2 * layer.scrambled)
+        multiple = stride ** (2 * layer.reverse + 2 * (layer.scrambled and not layer.flatten))
         if at.source.c % multiple:
             cause = f"[{cls.kind}] cannot rearrange {at.source.c} channels with stride {stride}"
             raise keys.error("stride", cause, f"give it a multiple of {multiple} channels")
@@ -73,6 +82,8 @@ class Reorg(Layer):
 
     @property
     def shape(self) -> Shape:
+        if self.extra:
+            return Shape(self.source.size + self.extra, 1, 1)
         (c, h, w), s = self.source, self.stride
         return Shape(c // s**2, h * s, w * s) if self.reverse else Shape(c * s**2, h // s, w // s)
 

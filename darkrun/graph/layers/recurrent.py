@@ -1,7 +1,7 @@
 """Layers with state. Each is made of named blocks, which are ordinary layers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from darkrun.graph.keys import Keys
@@ -53,6 +53,7 @@ def _connected_blocks(keys: Keys) -> BlockMaker:
         output=outputs,
         activation=activation,
         batch_normalize=normalize,
+        epsilon_outside=keys.pjreddie and normalize,
     )
 
 
@@ -76,6 +77,7 @@ def _convolutional_blocks(keys: Keys) -> BlockMaker:
             dilation=dilation,
             groups=groups,
             batch_normalize=normalize,
+            epsilon_outside=keys.pjreddie and normalize,
             activation=activation,
         )
         block.check(keys)
@@ -121,14 +123,18 @@ class Gru(Recurrent):
     kind = "gru"
     reads_planes = False
 
+    tanh: bool = field(default=False, repr=False)  # For the candidate, in place of the logistic.
+
     @classmethod
     def read(cls, keys: Keys, at: Place) -> "Gru":
         make, outputs = cls.block_maker(keys), keys.integer("output", 1, least=1)
         of_input = make(at.source, outputs, "linear")
         of_state = make(of_input.shape, outputs, "linear")
-        blocks = [(f"U{gate}", of_input) for gate in "zrh"]
-        blocks += [(f"W{gate}", of_state) for gate in "zrh"]
-        return cls(**at.reading(), blocks=tuple(blocks))
+        inputs = tuple((f"U{gate}", of_input) for gate in "zrh")
+        states = tuple((f"W{gate}", of_state) for gate in "zrh")
+        if keys.pjreddie:
+            return cls(**at.reading(), blocks=states + inputs, tanh=keys.flag("tanh"))
+        return cls(**at.reading(), blocks=inputs + states)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,10 +158,11 @@ class Lstm(Recurrent):
         make, outputs = cls.block_maker(keys), keys.integer("output", 1, least=1)
         of_input = make(at.source, outputs, activation)
         of_state = make(of_input.shape, outputs, activation)
+        gates = "ifog" if keys.pjreddie else "figo"
         return (
             *((f"V{gate}", of_state) for gate in "fio" if peephole),
-            *((f"W{gate}", of_state) for gate in "figo"),
-            *((f"U{gate}", of_input) for gate in "figo"),
+            *((f"W{gate}", of_state) for gate in gates),
+            *((f"U{gate}", of_input) for gate in gates),
         )
 
 

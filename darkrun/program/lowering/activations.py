@@ -55,6 +55,7 @@ _ACTIVATIONS: dict[str, Callable[[Program, Tensor], Tensor]] = {
     "mish": lambda p, v: p.apply("mish", v),
     "hard_mish": lambda p, v: p.multiply(v, p.apply("clip", p.affine(v, 0.5, 1), 0, 1)),
     "gelu": _gelu,
+    "l2norm": lambda p, v: p.divide(v, p.apply("power", p.sum_channels(p.multiply(v, v)), 0.5)),
     "normalize_channels": lambda p, v: _share(p, p.apply("rectify", v)),
     "normalize_channels_softmax": lambda p, v: _share(p, p.apply("exp", v)),
     "normalize_channels_softmax_maxval": lambda p, v: _share(

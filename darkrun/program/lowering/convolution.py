@@ -16,7 +16,7 @@ from darkrun.weights.values import Arrays
 @lower_layer.register
 def convolutional(layer: Convolutional, p: Lowered, x: Tensor, block: str = "") -> Tensor:
     def fold(arrays: Arrays) -> Filters:
-        return Filters.folding(layer.upright(arrays["weights"]), arrays)
+        return Filters.folding(layer.upright(arrays["weights"]), arrays, layer.epsilon_outside)
 
     shared = layer.share_index
     filters = p.filters(fold, block) if shared is None else p.cache[shared, ""]
@@ -24,9 +24,14 @@ def convolutional(layer: Convolutional, p: Lowered, x: Tensor, block: str = "") 
         y = p.emit(BinaryConv(filters, layer.window), x)
     else:
         used = p.filters(lambda _: filters.binarized(), "binary") if layer.binary else filters
-        y = p.emit(Conv(used, layer.window, layer.groups), x)
+        y = p.emit(Conv(used, layer.window, layer.groups), _signs(p, x) if layer.signs_input else x)
     y = blurred(layer, p, activate(p, layer.activation, y))
     return _with_coordinates(p, y) if layer.coordconv else y
+
+
+def _signs(p: Lowered, x: Tensor) -> Tensor:
+    """+1 above zero, and else −1."""
+    return p.affine(p.apply("floor", p.affine(p.apply("clip", x, 0, 1), -1)), -2, -1)
 
 
 def blurred(layer: Sliding, p: Lowered, x: Tensor) -> Tensor:
@@ -47,7 +52,7 @@ def _with_coordinates(p: Lowered, x: Tensor) -> Tensor:
 @lower_layer.register
 def connected(layer: Connected, p: Lowered, x: Tensor, block: str = "") -> Tensor:
     def fold(arrays: Arrays) -> Filters:
-        return Filters.folding(arrays["matrix"][:, :, None, None], arrays)
+        return Filters.folding(arrays["matrix"][:, :, None, None], arrays, layer.epsilon_outside)
 
     y = p.emit(Conv(p.filters(fold, block), Window()), p.flatten(x))
     return activate(p, layer.activation, y)
@@ -77,7 +82,7 @@ def local(layer: Local, p: Lowered, x: Tensor) -> Tensor:
 @lower_layer.register
 def batchnorm(layer: BatchNorm, p: Lowered, x: Tensor) -> Tensor:
     ones = np.ones((layer.source.c, 1, 1, 1), np.float32)
-    filters = p.filters(lambda arrays: Filters.folding(ones, arrays))
+    filters = p.filters(lambda arrays: Filters.folding(ones, arrays, layer.epsilon_outside))
     return p.emit(Conv(filters, Window(), layer.source.c), x)
 
 

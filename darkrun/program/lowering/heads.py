@@ -39,14 +39,17 @@ def yolo(layer: Yolo, p: Lowered, x: Tensor) -> Tensor:
 @lower_layer.register
 def region(layer: Region, p: Lowered, x: Tensor) -> Tensor:
     channels, layout = layer.source.c, layout_of(layer)
-    raw = tuple(sorted(layout.box.channels() + layout.classes.channels()))
-    y = p.emit(Activate("logistic", spare=raw), x)
-    if layer.tree or layer.softmax:
+    exclusive = layer.tree or layer.softmax
+    raw = layout.box.channels(slice(2 if layer.planar else 0, None))
+    if exclusive or not layer.planar:
+        raw += layout.classes.channels()
+    y = p.emit(Activate("logistic", spare=tuple(sorted(raw))), x)
+    if exclusive:
         groups = layer.tree.groups if layer.tree else [layer.classes]
         starts = layout.classes.channels(slice(1))
         y = p.emit(primitives.Softmax(tuple(run for s in starts for run in _runs(s, groups))), y)
     shape = (channels, Side(0), Side(1))
-    return p.emit(Rearrange(shape, (1, 2, 0), shape), y)
+    return y if layer.planar else p.emit(Rearrange(shape, (1, 2, 0), shape), y)
 
 
 @lower_layer.register

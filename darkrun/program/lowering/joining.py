@@ -27,10 +27,17 @@ def shortcut(layer: Shortcut, p: Lowered, x: Tensor, *addends: Tensor) -> Tensor
     for addend, factor in zip(addends, factors[1:], strict=True):
         shape = p[addend].shape
         count = min(own.c, shape.c)
-        addend = p.affine(p.slice(addend, 0, count), factor[:count])
-        if shape.plane != own.plane:
-            fit = Sample if shape.h * shape.w > own.h * own.w else Spread
-            addend = p.emit(fit(own.plane, sampling_step(own, shape) or 1), addend)
+        addend = p.affine(p.slice(addend, 0, count), factor[:count] * layer.beta)
+        step, larger = sampling_step(own, shape) or 1, shape.h * shape.w > own.h * own.w
+        if larger:
+            addend = p.emit(Sample(own.plane, step), addend)
+        spread = not larger and shape.plane != own.plane
+        if layer.alpha != 1:  # It scales only the cells that the addend meets.
+            met = p.slice(x, 0, count)
+            met = p.emit(Sample(shape.plane, step), met) if spread else met
+            addend = p.add(addend, p.affine(met, layer.alpha - 1))
+        if spread:
+            addend = p.emit(Spread(own.plane, step), addend)
         y = p.combine_start(Combine("add"), y, addend)
     return activate(p, layer.activation, y)
 

@@ -46,6 +46,11 @@ def upsample(layer: Upsample, p: Lowered, x: Tensor) -> Tensor:
 
 @lower_layer.register
 def reorg(layer: Reorg, p: Lowered, x: Tensor) -> Tensor:
+    if layer.extra:
+        return p.concat([p.flatten(x), p.emit(Constant(np.zeros((layer.extra, 1, 1), np.float32)))])
+    if layer.flatten:
+        planes = (-1, layer.source.c) if layer.reverse else (layer.source.c, -1)
+        return p.emit(primitives.Rearrange(planes, (1, 0), layer.shape), x)
     return p.emit(primitives.reorg(layer.source.c, layer.stride, layer.reverse, layer.scrambled), x)
 
 

@@ -25,7 +25,8 @@ def gru(layer: Gru, p: Lowered, x: Tensor) -> Tensor:
     block, h = _blocks(layer, p), p.remembered(layer.shape)
 
     def gate(name: str, state: Tensor) -> Tensor:
-        return p.apply("logistic", p.add(block(f"U{name}", x), block(f"W{name}", state)))
+        total = p.add(block(f"U{name}", x), block(f"W{name}", state))
+        return p.apply("tanh" if name == "h" and layer.tanh else "logistic", total)
 
     keep, candidate = gate("z", h), gate("h", p.multiply(gate("r", h), h))
     p.state[h] = p.add(p.multiply(keep, h), p.multiply(p.affine(keep, -1, 1), candidate))

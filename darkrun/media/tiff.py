@@ -1,0 +1,87 @@
+"""The kinds of TIFF that Pillow refuses or misreads, by way of tifffile."""
+
+from typing import IO, Any
+
+import numpy as np
+import tifffile
+from PIL import Image, ImageFile
+
+from darkrun.media.levels import as_bytes
+from darkrun.support.errors import ImageError, PathLike
+
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2  # The tag PhotometricInterpretation.
+_CURE = "save it as an 8-bit RGB or grey picture, or in Python give an array"
+
+
+def open_tiff(file: IO[bytes], path: PathLike | None, by_pillow: Image.Image | None) -> Image.Image:
+    """``by_pillow``, if Pillow opened the file and will decode it rightly."""
+    if by_pillow is not None:
+        tags = by_pillow.getexif()
+        bands, deep = tags.get(277, 1), np.max(tags.get(258, 1)) > 8
+        raw_planes = tags.get(284) == 2 and tags.get(259, 1) == 1
+        grey_bands = tags.get(262) in (_WHITE_IS_ZERO, _BLACK_IS_ZERO) and bands > 2
+        if not (grey_bands or (deep and raw_planes and bands > 1)):
+            return by_pillow
+    file.seek(0)
+    try:
+        page = tifffile.TiffFile(file, name="picture").pages[0]
+    except Exception:  # As with Pillow, damage raises many types.
+        raise ValueError("its header cannot be read") from None
+    return _Tiff(file, page, path)
+
+
+class _Tiff(ImageFile.ImageFile):
+    """The first page, decoded only when its pixels are wanted."""
+
+    format = "TIFF"
+
+    def __init__(self, file: IO[bytes], page: Any, path: PathLike | None) -> None:
+        self._page, self._path, self._decoded = page, path, False
+        super().__init__(file)
+
+    def _open(self) -> None:
+        page, bands = self._page, self._page.samplesperpixel
+        if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
+            colours = getattr(page.photometric, "name", page.photometric)
+            raise self._refusal(f"has {page.bitspersample}-bit colours of the kind {colours}")
+        if page.dtype is None or page.dtype.kind not in "uif" or page.imagedepth > 1:
+            raise self._refusal("holds no plane of real numbers")
+        if bands > (4 if page.photometric == _RGB else 3):
+            raise self._refusal(f"has {bands} bands, not the three of RGB")
+        tag = page.tags.get("Orientation")
+        self._orientation = int(tag.value) if tag else 1
+        self._mode = ("L", "LA", "RGB", "RGBA")[bands - 1]
+        size = page.imagewidth, page.imagelength
+        self._size = size[::-1] if self._orientation in (5, 6, 7, 8) else size
+
+    def _refusal(self, cause: str) -> ImageError:
+        return ImageError(f"this TIFF {cause}", _CURE, self._path)
+
+    def load(self) -> Any:
+        if not self._decoded:
+            self.im, self._decoded = self._decode().im, True
+        return Image.Image.load(self)
+
+    def _decode(self) -> Image.Image:
+        page = self._page
+        try:
+            values = page.asarray(maxworkers=1)
+        except (ImportError, ValueError) as error:
+            if "imagecodecs" not in str(error):
+                raise
+            cause = "this kind of TIFF needs another package for its compression"
+            raise ImageError(cause, "pip install imagecodecs", self._path) from None
+        if page.axes[0] == "S":
+            values = np.moveaxis(values, 0, -1)
+        if values.dtype.kind == "u" and values.itemsize <= 2:
+            values = values << (8 * values.itemsize - page.bitspersample)
+        if values.dtype != np.uint8:
+            sixteen_bits = values.dtype.kind == "u" and values.itemsize == 2
+            values = as_bytes(values, sixteen_bits, self._path)
+        if page.photometric == _WHITE_IS_ZERO:
+            values = 255 - values
+        if self._orientation in (5, 6, 7, 8):
+            values = values.swapaxes(0, 1)
+        rows = -1 if self._orientation in (3, 4, 7, 8) else 1
+        columns = -1 if self._orientation in (2, 3, 6, 7) else 1
+        return Image.fromarray(np.ascontiguousarray(values[::rows, ::columns]))
