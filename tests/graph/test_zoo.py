@@ -54,7 +54,7 @@ def test_the_zoo_has_darknets_shapes_costs_and_weight_counts(zoo):
         assert tuple(list(layer.shape) for layer in graph.layers) == shapes, name
         assert [layer.bflops for layer in graph.layers] == pytest.approx(costs, rel=1e-4), name
         assert graph.bflops == pytest.approx(expected["bflops"], rel=1e-4), name
-        assert graph.params == expected["weight_words"], name
+        assert graph.params == expected["weight_floats"], name
 
 
 def test_the_zoo_comes_back_equal_through_to_cfg(zoo, tmp_path, monkeypatch):
