@@ -71,7 +71,9 @@ def library():
     for module in (importlib.import_module(f"darkrun{suffix}") for suffix in MODULES):
         for key in module.__all__:
             name, value = f"{module.__name__}.{key}", getattr(module, key)
-            if inspect.isclass(value):
+            if hasattr(value, "from_param") or getattr(value, "__module__", "").endswith("ctypes"):
+                yield name  # What ctypes makes has no signature, or one that varies with Python.
+            elif inspect.isclass(value):
                 yield from members(name, value)
             else:
                 yield from parameters(name, value) if callable(value) else [name]

@@ -1,6 +1,7 @@
 """``darkrun darknet``."""
 
 import os
+import pkgutil
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,26 +14,35 @@ from darkrun.support.errors import ArgumentError, listed, printable, quoted, war
 
 
 class _Action(NamedTuple):
-    function: str  # Of ``compat.commands``.
+    function: str  # As module.name within ``compat``; empty where no network runs.
     arguments: str
     flags: str
 
 
-_PICTURE_FLAGS = "-thresh -ext_output -out -save_labels -letter_box"
+_PICTURE_FLAGS = "-thresh -ext_output -out -save_labels -letter_box -benchmark"
 _ACTIONS = {
-    "detect": _Action("detector_test", "CFG WEIGHTS PICTURE", _PICTURE_FLAGS),
-    "detector test": _Action("detector_test", "DATA CFG WEIGHTS PICTURE", _PICTURE_FLAGS),
+    "detect": _Action("commands.detector_test", "CFG WEIGHTS PICTURE", _PICTURE_FLAGS),
+    "detector test": _Action("commands.detector_test", "DATA CFG WEIGHTS PICTURE", _PICTURE_FLAGS),
     "detector demo": _Action(
-        "detector_demo",
+        "commands.detector_demo",
         "DATA CFG WEIGHTS VIDEO",
-        "-thresh -ext_output -out -out_filename -letter_box -c",
+        "-thresh -ext_output -out -out_filename -letter_box -c -prefix -json_port -mjpeg_port "
+        "-benchmark",
     ),
-    "detector map": _Action("detector_map", "DATA CFG WEIGHTS", "-thresh -iou_thresh -points"),
-    "classifier predict": _Action("classifier_predict", "DATA CFG WEIGHTS PICTURE", "-t"),
-    "classifier valid": _Action("classifier_valid", "DATA CFG WEIGHTS", "-t"),
+    "detector map": _Action(
+        "commands.detector_map", "DATA CFG WEIGHTS", "-thresh -iou_thresh -points"
+    ),
+    "detector valid": _Action("datasets.detector_valid", "DATA CFG WEIGHTS", "-out"),
+    "detector recall": _Action("datasets.detector_recall", "DATA CFG WEIGHTS", ""),
+    "detector calc_anchors": _Action("", "DATA", "-num_of_clusters -width -height"),
+    "partial": _Action("", "CFG WEIGHTS OUTPUT LAYERS", ""),
+    "classifier predict": _Action("commands.classifier_predict", "DATA CFG WEIGHTS PICTURE", "-t"),
+    "classifier valid": _Action("commands.classifier_valid", "DATA CFG WEIGHTS", "-t"),
 }
+_FAMILIES = {name.split()[0] for name in _ACTIONS if " " in name}
 
 _WHOLE = click.IntRange(min=0)
+_PORT = click.IntRange(-1, 65535)  # −1 is none, as in Darknet; 0 is any that is free.
 # The type of each flag's value, or None for a flag that has none.
 _FLAGS: "dict[str, click.ParamType[Any] | None]" = {
     "-thresh": options.FRACTION,
@@ -41,6 +51,14 @@ _FLAGS: "dict[str, click.ParamType[Any] | None]" = {
     "-points": _WHOLE,
     "-c": _WHOLE,
     "-t": _WHOLE,
+    "-num_of_clusters": click.IntRange(1, 100),
+    "-width": click.IntRange(1, 1 << 20),
+    "-height": click.IntRange(1, 1 << 20),
+    "-json_port": _PORT,
+    "-mjpeg_port": _PORT,
+    "-prefix": click.STRING,
+    "-benchmark": None,
+    "-show": None,
     "-out": click.STRING,
     "-out_filename": click.STRING,
     "-i": click.STRING,
@@ -55,6 +73,7 @@ _SYNONYMS = {"-json_file_output": "-out"}
 _INSTEAD = {
     "-i": "add --backend cuda to use a GPU",
     "-gpus": "add --backend cuda to use a GPU",
+    "-show": "darkrun anchors --plot draws the anchors",
     "-letter_box": "Darknet ignores it too; a detector's cfg can say letter_box=1",
 }
 _COCO_DATA = "cfg/coco.data"  # Where ``detect`` looks for its names.
@@ -67,6 +86,12 @@ _COCO_DATA = "cfg/coco.data"  # Where ``detect`` looks for its names.
     context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
 )
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="COMMAND [ARGUMENTS] [FLAGS]")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="Where -json_port and -mjpeg_port listen.",
+)
 @options.size
 @options.backend
 @options.threads
@@ -76,7 +101,7 @@ _COCO_DATA = "cfg/coco.data"  # Where ``detect`` looks for its names.
 @options.encoding
 @options.strict
 @click.pass_context
-def command(context: click.Context, /, words: Sequence[str], **loading: Any) -> None:
+def command(context: click.Context, /, words: Sequence[str], host: str, **loading: Any) -> None:
     """Stand in for Darknet's own command, with its arguments and its output.
 
     \b
@@ -85,8 +110,15 @@ def command(context: click.Context, /, words: Sequence[str], **loading: Any) -> 
         -thresh P  -ext_output  -dont_show  -out FILE.json  -save_labels  -letter_box
     detector demo      DATA CFG WEIGHTS [VIDEO]
         -thresh P  -ext_output  -dont_show  -out FILE.json  -out_filename VIDEO  -letter_box  -c N
+        -prefix NAME  -json_port N  -mjpeg_port N  -benchmark
     detector map       DATA CFG WEIGHTS
         -thresh P  -iou_thresh IOU  -points N
+    detector valid     DATA CFG WEIGHTS
+        -out NAME
+    detector recall    DATA CFG WEIGHTS
+    detector calc_anchors DATA
+        -num_of_clusters N  -width W  -height H
+    partial            CFG WEIGHTS OUTPUT LAYERS
     classifier predict DATA CFG WEIGHTS [PICTURE]
     classifier valid   DATA CFG WEIGHTS
         -t K
@@ -103,7 +135,37 @@ def command(context: click.Context, /, words: Sequence[str], **loading: Any) -> 
         click.echo(context.get_help())
         return
     name, files, flags = _parse([word.rstrip("\r") for word in words])
-    from darkrun.compat import commands
+    if name == "partial":
+        _partial(files, loading)
+    elif name == "detector calc_anchors":
+        _calc_anchors(files["DATA"], flags, loading["encoding"])
+    else:
+        context.exit(_run(name, files, flags | {"host": host}, loading))
+
+
+def _partial(files: dict[str, str], loading: dict[str, Any]) -> None:
+    from darkrun.media.inputs import Inputs
+    from darkrun.network import load
+
+    count = _converted(click.IntRange(min=1), files["LAYERS"], "LAYERS")
+    network = load(files["CFG"], files["WEIGHTS"], **loading)
+    Inputs([network.graph.path, network.weights.path]).protect_from(files["OUTPUT"])
+    network.cut(min(count, len(network.graph.layers))).save_weights(files["OUTPUT"])
+    click.echo(f"Saving weights to {printable(files['OUTPUT'])}", err=True)
+
+
+def _calc_anchors(data: str, flags: dict[str, Any], encoding: str | None) -> None:
+    from darkrun.compat.datasets import calc_anchors
+
+    if not {"width", "height"} <= flags.keys():
+        raise click.UsageError("detector calc_anchors needs -width and -height")
+    count = flags.get("num_of_clusters", 5)
+    click.echo(calc_anchors(data, encoding, count, flags["width"], flags["height"]), nl=False)
+
+
+def _run(name: str, files: dict[str, str], flags: dict[str, Any], loading: dict[str, Any]) -> int:
+    """Run a subcommand on its network, and give the exit code."""
+    from darkrun.compat.commands import Run
     from darkrun.formats.data import read_data
     from darkrun.network import load
 
@@ -114,10 +176,10 @@ def command(context: click.Context, /, words: Sequence[str], **loading: Any) -> 
         names = read_data(data, encoding).file(*keys)
     network = load(files["CFG"], files.get("WEIGHTS"), names=names, **loading)
     source, say = files.get("PICTURE", files.get("VIDEO")), partial(click.echo, nl=False)
-    on_error = partial(complain, "error")
-    run = commands.Run(network, data, names, source, encoding, say, on_error, progress_bar, **flags)
-    getattr(commands, _ACTIONS[name].function)(run)
-    context.exit(1 if run.failures else 0)
+    remark, on_error = partial(say, err=True), partial(complain, "error")
+    run = Run(network, data, names, source, encoding, say, remark, on_error, progress_bar, **flags)
+    pkgutil.resolve_name(f"darkrun.compat.{_ACTIONS[name].function}")(run)
+    return 1 if run.failures else 0
 
 
 def _parse(words: list[str]) -> tuple[str, dict[str, str], dict[str, Any]]:
@@ -126,12 +188,13 @@ def _parse(words: list[str]) -> tuple[str, dict[str, str], dict[str, Any]]:
         cure = "train with Darknet, then run the weights that it saves here"
         raise ArgumentError("darkrun does not train networks, it only runs them", cure)
     plain, flags = _split(words)
-    name = "detect" if plain[:1] == ["detect"] else " ".join(plain[:2])
-    if name not in _ACTIONS:
-        raise _unsupported(f"the command '{quoted(name)}'", list(_ACTIONS))
+    name = _command_name(plain)
     action, given = _ACTIONS[name], plain[len(name.split()) :]
     roles = action.arguments.split()
-    if not roles.index("CFG") < len(given) <= len(roles):
+    least = roles.index("CFG") + 1 if action.function else len(roles)
+    if name == "detector calc_anchors":
+        given = given[:1]  # People leave the cfg and the weights in, and Darknet ignores them.
+    if not least <= len(given) <= len(roles):
         raise click.UsageError(f"{name} takes {action.arguments}, but has {len(given)} arguments")
     if roles[0] == "DATA" and given[0].lower().endswith(".cfg"):
         raise click.UsageError(f"{name} takes the .data file first, and then the cfg")
@@ -143,6 +206,13 @@ def _parse(words: list[str]) -> tuple[str, dict[str, str], dict[str, Any]]:
     return name, dict(zip(roles, given, strict=False)), values
 
 
+def _command_name(plain: list[str]) -> str:
+    name = " ".join(plain[: 2 if plain and plain[0] in _FAMILIES else 1])
+    if name not in _ACTIONS:
+        raise _unsupported(f"the command '{quoted(name)}'", list(_ACTIONS))
+    return name
+
+
 def _split(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     plain, rest = [], iter(words)
     flags: dict[str, Any] = {}
@@ -151,6 +221,8 @@ def _split(words: list[str]) -> tuple[list[str], dict[str, Any]]:
         if word == "-" or not word.startswith("-"):
             plain.append(word)
         elif flag not in _FLAGS:
+            if plain and " ".join(plain) not in _FAMILIES:
+                _command_name(plain)  # A command that is unknown explains its unknown flags.
             raise _unsupported(f"the flag {quoted(word)}", sorted(_FLAGS))
         else:
             flags.setdefault(flag, _value(flag, rest))  # As in Darknet, the first counts.
@@ -164,10 +236,14 @@ def _value(flag: str, rest: Iterator[str]) -> Any:
     text = next(rest, None)
     if text is None or text in _FLAGS:
         raise click.UsageError(f"{flag} needs a value")
+    return _converted(kind, text, flag)
+
+
+def _converted(kind: "click.ParamType[Any]", text: str, what: str) -> Any:
     try:
         return kind.convert(text, None, None)
     except click.BadParameter as error:
-        raise click.BadParameter(error.message, param_hint=flag) from None
+        raise click.BadParameter(error.message, param_hint=what) from None
 
 
 def _unsupported(what: str, known: list[str]) -> click.UsageError:

@@ -1,5 +1,6 @@
 """What the ``darknet`` command does: each of its subcommands is a function of a ``Run``."""
 
+import io
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +13,7 @@ from typing import BinaryIO, Generic, TypeVar
 import numpy as np
 from PIL import Image
 
-from darkrun.compat import reports
+from darkrun.compat import ports, reports
 from darkrun.formats.data import read_data
 from darkrun.formats.files import as_path, write_text, writing_errors
 from darkrun.formats.labels import label_path
@@ -51,8 +52,10 @@ class Run:
     source: str | None
     encoding: str | None
     say: Callable[[str], object]  # Writes to standard output, adding no line end.
+    remark: Callable[[str], object]  # The same for standard error.
     on_error: Callable[[DarkrunError], object]  # Takes what is wrong with a source.
     progress: Callable[[str], AbstractContextManager[evaluation.Progress]]  # Takes a title.
+    host: str  # Where the ports listen.
 
     thresh: float = 0.25
     iou_thresh: float = 0.5
@@ -65,6 +68,10 @@ class Run:
     letter_box: bool = False
     out: str | None = None
     out_filename: str | None = None
+    prefix: str | None = None
+    json_port: int | None = None
+    mjpeg_port: int | None = None
+    benchmark: bool = False
 
     failures: list[DarkrunError] = field(default_factory=list)
 
@@ -81,14 +88,18 @@ class Run:
         """How many of a classifier's classes count."""
         return self.t or max(read_data(self.data, self.encoding).integer("top", 1), 1)
 
-    def output(self, name: str) -> Path:
-        """``name``, unless writing there would destroy one of the command's own inputs."""
-        path, network = as_path(name, "the output"), self.network
+    def inputs(self) -> Inputs:
+        network = self.network
         inputs = Inputs([network.graph.path, network.weights.path, self.data, self.names])
         inputs.add([self.source or STDIN])
         if self.source not in (None, STDIN):
             inputs.add(item.source for item in find(self.source, self.encoding))
-        inputs.protect_from(name)
+        return inputs
+
+    def output(self, name: str, inputs: Inputs | None = None) -> Path:
+        """``name``, unless writing there would destroy one of the command's own inputs."""
+        path = as_path(name, "the output")
+        (inputs or self.inputs()).protect_from(name)
         with writing_errors(name):
             path.parent.mkdir(parents=True, exist_ok=True)
         return path
@@ -136,18 +147,30 @@ def detector_demo(run: Run) -> None:
         raise OutputError("its suffix names no format of video that darkrun writes", cure, target)
     run.say(reports.demo_heading(run.source and addresses.without_password(run.source), run.c))
     with _Results(run) as results, _viewer(run) as viewer, ExitStack() as stack:
+        json_port = _port(run, stack, run.json_port, ports.JSON)
+        mjpeg_port = _port(run, stack, run.mjpeg_port, ports.MJPEG)
+        inputs = run.inputs() if run.prefix else None
         footage = find(run.source or str(run.c), run.encoding)
         start = before = time.perf_counter()
         for answer in _answers(run, ask, footage, run.fail, sound=target is not None):
             shown = reports.shown(answer.result, names)
-            run.say(reports.frame_objects(shown, names, size_of(answer.rgb), run.ext_output))
-            results.add(reports.json_entry(shown, names, answer.number, None))
+            if not run.benchmark:
+                run.say(reports.frame_objects(shown, names, size_of(answer.rgb), run.ext_output))
+            results.add(entry := reports.json_entry(shown, names, answer.number, None))
+            if json_port:
+                json_port.send(entry.encode("utf-8", "backslashreplace"))
             now = time.perf_counter()
             run.say(reports.frame_rates(1 / (now - before), answer.number / (now - start)))
             before = now
-            if not (target or viewer):
+            watched = mjpeg_port is not None and mjpeg_port.has_clients
+            if not (target or viewer or run.prefix or watched):
                 continue
-            drawn = np.asarray(_drawn(shown, names, answer.rgb))
+            drawn = np.asarray(picture := _drawn(shown, names, answer.rgb))
+            if run.prefix:
+                save_image(picture, run.output(f"{run.prefix}_{answer.number:08}.jpg", inputs))
+            if mjpeg_port and watched:
+                picture.save(jpeg := io.BytesIO(), "JPEG")
+                mjpeg_port.send(ports.mjpeg_part(jpeg.getvalue()))
             if target:
                 moment = answer.item.moment or Moment((answer.number - 1) / USUAL_RATE)
                 writer = writer or stack.enter_context(writing_video(target, target, drawn, moment))
@@ -155,6 +178,17 @@ def detector_demo(run: Run) -> None:
             if viewer and not viewer.show(drawn, wait=False):
                 break
     run.say(reports.demo_ending(wrote_video=writer is not None))
+
+
+def _port(
+    run: Run, stack: ExitStack, port: int | None, form: ports.Format
+) -> ports.Broadcast | None:
+    broadcast = stack.enter_context(ports.broadcasting(run.host, port, form))
+    if broadcast:
+        run.remark(
+            f"Streaming {form.content_type.partition(';')[0]} on {run.host}:{broadcast.port}\n"
+        )
+    return broadcast
 
 
 def detector_map(run: Run) -> None:
@@ -255,7 +289,7 @@ class _Results:
 @contextmanager
 def _viewer(run: Run) -> Iterator[Viewer | None]:
     try:
-        viewer = None if run.dont_show else Viewer()
+        viewer = None if run.dont_show or run.benchmark or run.prefix else Viewer()
     except BackendError as error:
         warn(error.cause, "add -dont_show")
         viewer = None

@@ -14,8 +14,15 @@ from darkrun.support.home import cache_folder
 
 Progress = Callable[[int, int], None]  # Takes the bytes so far, and those of the whole file.
 
+STALL_SECONDS = 30  # How long an address may stay silent before the next is tried.
+
 _RELEASES = "https://github.com/AlexeyAB/darknet/releases/download"
 _PJREDDIE = ("https://data.pjreddie.com/files", "https://pjreddie.com/media/files")
+# Other people's copies, for when the author's site fails. The sum is checked all the same.
+_YOLOV3_COPY = "https://github.com/patrick013/Object-Detection---Yolov3/raw/master/model"
+_YOLOV3_TINY_COPY = (
+    "https://raw.githubusercontent.com/mbaske/yolo-unity/master/YoloPretrained/YOLOv3-tiny"
+)
 _FASTEST = (
     "https://raw.githubusercontent.com/dog-qiuqiu/Yolo-Fastest/"
     "96a2900d163196c396e73f3fdab04ca4dd9a2f70/ModelZoo/yolo-fastest-1.1_coco"
@@ -34,10 +41,14 @@ MODELS = {
         1_384_268, "1c445c42bbd6df63edea2cc69f99667b5650d663ca11e34b116240740cd42890", (_FASTEST,)
     ),
     "yolov3": Published(
-        248_007_048, "523e4e69e1d015393a1b0a441cef1d9c7659e3eb2d7e15f793f060a21b32f297", _PJREDDIE
+        248_007_048,
+        "523e4e69e1d015393a1b0a441cef1d9c7659e3eb2d7e15f793f060a21b32f297",
+        (*_PJREDDIE, _YOLOV3_COPY),
     ),
     "yolov3-tiny": Published(
-        35_434_956, "dccea06f59b781ec1234ddf8d1e94b9519a97f4245748a7d4db75d5b7080a42c", _PJREDDIE
+        35_434_956,
+        "dccea06f59b781ec1234ddf8d1e94b9519a97f4245748a7d4db75d5b7080a42c",
+        (*_PJREDDIE, _YOLOV3_TINY_COPY),
     ),
     "yolov4": Published(
         257_717_640,
@@ -90,16 +101,23 @@ def _cached(name: str) -> Path:
 
 def _fetch(address: str, model: Published, path: Path, on_progress: Progress | None) -> None:
     import pooch
-    from requests import HTTPError, RequestException  # type: ignore[import-untyped, unused-ignore]
+    from requests import (  # type: ignore[import-untyped, unused-ignore]
+        HTTPError,
+        RequestException,
+        Timeout,
+    )
 
     def download(url: str, draft: str, _: object) -> None:
         with open(draft, "wb") as file:
             arriving = _Arriving(file, model.size, on_progress)
             try:
-                pooch.HTTPDownloader(chunk_size=1 << 16)(url, arriving, None)
+                pooch.HTTPDownloader(chunk_size=1 << 16, timeout=STALL_SECONDS)(url, arriving, None)
             except HTTPError as error:
                 raise WeightsError(f"answered {str(error).partition(' for url')[0]}") from None
             except (RequestException, ValueError) as error:
+                # Once the body has begun, requests wraps the time-out in a ConnectionError.
+                if isinstance(error, Timeout) or "timed out" in str(error):
+                    raise WeightsError(f"stalled for {STALL_SECONDS} seconds") from None
                 if not file.tell():
                     raise WeightsError(f"could not be reached ({type(error).__name__})") from None
             if file.tell() < model.size:

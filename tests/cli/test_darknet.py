@@ -1,6 +1,8 @@
+import io
 import json
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +14,9 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from PIL import Image
 
+import darkrun
 from darkrun.cli import main
-from darkrun.compat import reports
+from darkrun.compat import ports, reports
 from darkrun.formats.names import read_names
 from darkrun.scoring import accuracy
 from darkrun.scoring.dataset import read_dataset
@@ -246,19 +249,23 @@ def test_without_a_display_it_warns_and_goes_on(tiny, monkeypatch):
         (f"detector train {TINY} -map -clear", 1, "darkrun does not train"),
         (f"-i 0 classifier train {TINY}", 1, "darkrun does not train"),
         (
-            f"detector calc_anchors {TINY}",
+            "detector draw obj.data -iters 3",
             2,
-            "does not support the command 'detector calc_anchors'",
+            "does not support the command 'detector draw'",
         ),
         (
-            f"detector demo {TINY} clip.avi -mjpeg_port 8090",
+            f"detector demo {TINY} clip.avi -avgframes 3",
             2,
-            "does not support the flag -mjpeg_port",
+            "does not support the flag -avgframes",
         ),
         (f"detector test {TINY} a.png -thresh 25", 2, "-thresh: 25.0 is not in the range"),
         (f"detector test {TINY} a.png -out -dont_show", 2, "-out needs a value"),
         (f"detector test {TINY} a.png b.png", 2, "takes DATA CFG WEIGHTS PICTURE"),
         ("detector test tiny.cfg tiny.weights a.png", 2, "the .data file first"),
+        ("nightmare tiny.cfg -rounds 3", 2, "the command 'nightmare'"),
+        ("detector calc_anchors obj.data", 2, "needs -width and -height"),
+        ("partial tiny.cfg tiny.weights out many", 2, "LAYERS"),
+        ("partial tiny.cfg tiny.weights tiny.weights 1", 1, "tiny.weights"),
         ("detector test obj.data", 2, "takes DATA CFG WEIGHTS PICTURE"),
         (f"detector test {TINY} a.png -hier 0.3 --strict", 1, "-hier has no effect"),
         (f"detector demo {TINY} clip.avi -out_filename a.jpg", 1, "no format of video"),
@@ -267,3 +274,87 @@ def test_without_a_display_it_warns_and_goes_on(tiny, monkeypatch):
 )
 def test_what_is_not_supported_says_so(tiny, line, code, message):
     assert message in darknet(line, code=code).stderr
+
+
+@pytest.mark.parametrize(("stem", "image_id"), [("COCO_val2014_0042", 42), ("007", 7), ("b", "b")])
+def test_valid_writes_cocos_and_vocs_files(tiny, stem, image_id):
+    shutil.copy("a.png", f"{stem}.png")
+    Path("valid.txt").write_text(f"{stem}.png\n")
+    Path("obj.names").write_text("cat\n../dog\nbird\n")
+    want = darkrun.load("tiny.cfg", names="obj.names").detect("a.png", threshold=0.001, nms=0.6)
+    centres, sides = np.hsplit(want.xywhn * ([64, 48] * 2), 2)
+    low, high = centres - sides / 2, centres + sides / 2
+
+    darknet(f"detector valid {TINY}")
+    for class_id, name in enumerate(["cat", ".._dog", "bird"]):
+        lines = np.loadtxt(f"results/comp4_det_test_{name}.txt", str, ndmin=2)
+        assert set(lines[:, 0]) == {stem}
+        got = np.array(sorted(lines[:, 1:].astype(float).tolist(), reverse=True))
+        rows = np.c_[want.confidence, np.maximum(low + 1, 1), np.minimum(high + 1, [64, 48])]
+        assert_allclose(got, rows[want.class_id == class_id], atol=1e-3)
+
+    Path("obj.data").write_text("names=obj.names\nvalid=valid.txt\neval=coco\nresults=out\n")
+    darknet(f"detector valid {TINY} -out mine")
+    found = json.loads(Path("out/mine.json").read_bytes())
+    best, corner = max(found, key=lambda entry: entry["score"]), np.maximum(low[0], 0)
+    assert len(found) == len(want)
+    assert (best["image_id"], best["category_id"]) == (image_id, want.class_id[0] + 1)
+    assert_allclose(best["bbox"], [*corner, *np.minimum(high[0], [64, 48]) - corner], atol=1e-3)
+
+
+def test_recall_counts_the_true_boxes_that_were_proposed(shared, monkeypatch):
+    monkeypatch.chdir(shared)
+    stem = "models/digits-yolo-xnor/digits-yolo-xnor"
+    lines = darknet(f"detector recall images/digits.data {stem}.cfg {stem}.weights").stderr
+    truths = read_truths(read_dataset("images/digits.data"), None)
+    form = r" *(\d+) +(\d+) +(\d+)\tRPs/Img: \d+\.\d\d\tIOU: (\S+)%\tRecall:(\S+)%"
+    last, correct, total, iou, recall = map(float, re.findall(form, lines)[-1])
+    assert (last + 1, total) == (len(truths), sum(len(truth.labels) for truth in truths))
+    assert recall == pytest.approx(100 * correct / total, abs=0.01)
+    assert 70 < iou < recall
+
+
+def test_calc_anchors(tiny):
+    Path("a.txt").write_text("0 .5 .5 .5 .25\n2 .5 .5 .1 .1\n2 .5 .5 .1 .1\n")
+    text = darknet(
+        "detector calc_anchors obj.data -num_of_clusters 2 -width 200 -height 400"
+    ).stdout
+    assert Path("anchors.txt").read_text() == " 20, 40, 100,100"
+    assert Path("counters_per_class.txt").read_text() == "counters_per_class = 1, 0, 2"
+    assert "avg IoU = 100.00 %" in text
+
+
+def test_partial_saves_the_first_layers(tiny):
+    darknet("partial tiny.cfg tiny.weights tiny.conv.1 1")
+    size = 4 * darkrun.read_cfg("tiny.cfg").layers[0].params
+    saved = Path("tiny.conv.1").read_bytes()
+    assert (saved[12:20], saved[20:]) == (bytes(8), Path("tiny.weights").read_bytes()[20:][:size])
+
+
+def test_prefix_saves_each_frame_and_benchmark_prints_only_rates(tiny):
+    darknet(f"detector demo {TINY} clip.avi -prefix frames/f")
+    assert sorted(p.name for p in Path("frames").iterdir()) == [f"f_{n:08}.jpg" for n in (1, 2, 3)]
+    text = darknet(f"detector demo {TINY} clip.avi -benchmark --strict").stdout
+    assert (text.count("AVG_FPS"), text.count("Objects")) == (3, 0)
+
+
+def test_the_ports_stream_each_frame_to_this_machine(tiny, monkeypatch):
+    clients = []
+
+    class Watched(ports.Broadcast):
+        def __init__(self, listener, form):
+            super().__init__(listener, form)
+            assert listener.getsockname()[0] == "127.0.0.1"
+            clients.append(socket.create_connection(listener.getsockname(), timeout=30))
+            clients[-1].sendall(b"GET / HTTP/1.0\r\n\r\n")
+            clients[-1].recv(1)
+
+    monkeypatch.setattr(ports, "Broadcast", Watched)
+    darknet(f"detector demo {TINY} clip.avi -dont_show -json_port 0 -mjpeg_port 0 -out r.json")
+    bodies = []
+    for client in clients:
+        with client, client.makefile("rb") as stream:
+            bodies.append(stream.read().partition(b"\r\n\r\n")[2])
+    assert bodies[0] == Path("r.json").read_bytes()
+    parts = [part.partition(b"\r\n\r\n")[2] for part in bodies[1].split(b"--mjpegstream")[1:]]
+    assert [Image.open(io.BytesIO(part)).size for part in parts] == [(64, 48)] * 3

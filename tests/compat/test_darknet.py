@@ -103,7 +103,7 @@ def test_printing_and_drawing(capsys):
         (lambda net: darknet.make_image(0, 4, 3), "the image's w is 0"),
         (lambda net: darknet.make_image(10**6, 10**6, 3), "past the limit"),
         (lambda net: darknet.load_image(b"absent.jpg", 0, 0), "does not exist"),
-        (lambda net: darknet.network_predict_batch, "does not support network_predict_batch"),
+        (lambda net: darknet.lib.train_network, "does not support train_network"),
     ],
 )
 def test_mistakes_are_named(tiny, call, message):

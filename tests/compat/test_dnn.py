@@ -386,3 +386,39 @@ assert cv2.dnn.NMSBoxes([[0, 0, 5, 5]], [0.9], 0.5, 0.5)[0][0] == 0
 """
     files = case.cfg, case.weights, tmp_path / "a.onnx"
     subprocess.run([sys.executable, "-c", script, *files], check=True)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_layers_shapes_are_those_that_forward_gives(batch):
+    net, case = case_net("yolo")
+    shape = batch, case.input.shape[1], 32, 64
+    ids, inputs, outputs = net.getLayersShapes(shape)
+    net.setInput(np.zeros(shape, np.float32))
+    blobs = [shape, *(blob.shape for blob in net.forward(net.getLayerNames()))]
+    assert list(ids) == list(range(len(blobs)))
+    assert [tuple(given) for (given,) in outputs] == blobs
+    assert [tuple(read[0]) for read in inputs[:3]] == [shape, *blobs[:2]]
+
+
+def test_flops_follow_the_shape(shared):
+    cfg = shared / "models/yolo-fastest-1.1/yolo-fastest-1.1.cfg"
+    net, shape = dnn.readNetFromDarknet(cfg), (2, 3, 96, 160)
+    total = net.getFLOPS(shape)
+    assert total == pytest.approx(2e9 * darkrun.read_cfg(cfg, size=(160, 96)).bflops)
+    assert net.getFLOPS(1, shape) == 2 * 2 * 27 * 8 * 48 * 80
+    assert net.getFLOPS(2, [shape]) == 0
+    with pytest.raises(darkrun.ArgumentError, match="N, 3, height, width"):
+        net.getFLOPS((96, 160))
+
+
+def test_a_list_of_frames_gives_a_result_for_each(rng):
+    net, case = case_net("yolo")
+    model = dnn.DetectionModel(net)
+    model.setInputParams(scale=1 / 255, size=case.input.shape[:1:-1])
+    frames = [rng.integers(0, 256, (side, 32, 3), np.uint8) for side in (24, 50)]
+    together, batches = model.detect(frames, 0.3), model.predict(frames)
+    for n, frame in enumerate(frames):
+        for parts, alone in zip(together, model.detect(frame, 0.3), strict=True):
+            assert len(alone)
+            assert np.array_equal(parts[n], alone)
+        assert np.allclose(batches[0][n], model.predict(frame)[0], atol=1e-5)

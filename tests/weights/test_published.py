@@ -1,5 +1,6 @@
 import hashlib
 import json
+import threading
 from dataclasses import replace
 
 import pytest
@@ -122,3 +123,22 @@ def test_with_no_name_the_models_are_listed_and_nothing_is_fetched(host):
     assert {model["path"] for model in json.loads(run("pull", "--json").stdout)} == {None}
     assert "did you mean yolov4-tiny?" in run("pull", "yolov4tiny").stderr
     assert requests == []
+
+
+@pytest.mark.parametrize("sent", [None, 100_000])
+def test_a_stalled_download_is_given_up(host, content, monkeypatch, sent):
+    given_up = threading.Event()
+
+    def answer(request):
+        if sent:
+            request.send_response(200)
+            request.end_headers()
+            request.wfile.write(content[:sent])
+        given_up.wait(60)
+
+    monkeypatch.setattr(published, "STALL_SECONDS", 0.2)
+    with serving(answer) as address:
+        result = run("pull", NAME, "--url", address)
+        given_up.set()
+    assert "stalled for 0.2 seconds" in result.stderr
+    assert published.pulled_weights(NAME) is None

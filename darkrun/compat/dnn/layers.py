@@ -1,10 +1,11 @@
 """The layers that OpenCV makes of a cfg: one to three for each section."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from darkrun.compat.unsupported import unsupported
 from darkrun.engine import Engine
@@ -15,11 +16,13 @@ from darkrun.graph.layers.heads import Detection, Head, Yolo
 from darkrun.graph.layers.joining import Route, ScaleChannels, Shortcut
 from darkrun.graph.layers.normalizing import Softmax
 from darkrun.graph.layers.rearranging import Contrastive, Cost, Crop, Empty
+from darkrun.program.heads import layouts
 from darkrun.weights.values import Weights
 
 # How far its section has got: to the sums before batch normalisation, to the values before the
 # activation, to a head's input with the channels last, or to the end.
 Stage = Literal["sums", "linear", "permuted", "whole"]
+Shapes = tuple[NDArray[np.int32], ...]
 
 _KINDS = {
     "convolutional": ("conv", "Convolution"),
@@ -103,6 +106,29 @@ def blob_shape(graph: Graph, index: int) -> tuple[int, ...]:
             return graph.input_shape
         layer = graph.layers[layer.inputs[0]]
     return (layer.shape.c,) if isinstance(layer, Connected) else layer.shape
+
+
+def shapes(graph: Graph, layers: Sequence[Layer], batch: int) -> Iterator[tuple[Shapes, Shapes]]:
+    """What each of OpenCV's layers reads and gives."""
+    heads = dict(zip(graph.heads, layouts(graph), strict=True)) if graph.heads else {}
+
+    def blob(index: int) -> tuple[int, ...]:
+        return (batch, *(graph.input_shape if index < 0 else blob_shape(graph, index)))
+
+    section, given = -1, blob(-1)
+    for layer in layers:
+        read = [given]
+        if layer.section != section:
+            section = layer.section
+            read = [blob(index) for index in graph.layers[section].inputs or [-1]]
+        if layer.type == "Region":
+            rows = heads[section].boxes, 5 + graph.classes
+            given = (batch, *rows) if batch > 1 else rows
+        elif layer.stage == "permuted":
+            given = (batch, *read[0][2:], read[0][1])
+        else:
+            given = blob(section)
+        yield tuple(np.array(shape, np.int32) for shape in read), (np.array(given, np.int32),)
 
 
 def cut_short(engine: Engine, step: Layer) -> Engine:

@@ -95,12 +95,12 @@ class Model:
         self._net.enableWinograd(useWinograd)
         return self
 
-    def predict(self, frame: Frame) -> tuple[Floats, ...]:
-        """The output layers' blobs for one picture."""
-        frame = _as_frame(frame)
+    def predict(self, frame: Frame | Sequence[Frame]) -> tuple[Floats, ...]:
+        """The output layers' blobs for one picture, or for a list of them as a batch."""
+        frames = [_as_frame(one) for one in (frame if _is_list(frame) else [frame])]
         if self._size is None:
             raise ArgumentError("the input size is not set", "call setInputParams or setInputSize")
-        blob = opencv_dnn.blobFromImage(frame, 1, self._size, self._mean, self._swap, self._crop)
+        blob = opencv_dnn.blobFromImages(frames, 1, self._size, self._mean, self._swap, self._crop)
         blob *= per_channel(self._scale, blob.shape[1], "scale", repeat=True)
         blob = self._net._set_input(blob)
         wanted = [self._net.getLayer(name) for name in self._outputs]
@@ -117,8 +117,10 @@ class ClassificationModel(Model):
     def getEnableSoftmaxPostProcessing(self) -> bool:
         return self._softmax
 
-    def classify(self, frame: Frame) -> tuple[int, float]:
-        """The likeliest class and its confidence."""
+    def classify(self, frame: Frame | Sequence[Frame]) -> tuple[Any, ...]:
+        """The likeliest class and its confidence. For a list of frames, a tuple of each."""
+        if _is_list(frame):
+            return tuple(zip(*map(self.classify, frame), strict=True))
         if [self._net.getLayer(name).type == "Region" for name in self._outputs] != [False]:
             raise ArgumentError("this network is no classifier", "use DetectionModel, or predict")
         scores = self.predict(frame)[0].ravel()
@@ -139,9 +141,15 @@ class DetectionModel(Model):
         return self._across_classes
 
     def detect(
-        self, frame: Frame, confThreshold: float = 0.5, nmsThreshold: float = 0.0
-    ) -> tuple[Indexes, Floats, Integers] | tuple[tuple[()], tuple[()], tuple[()]]:
-        """Class ids, confidences, and boxes as left, top, width and height in pixels."""
+        self, frame: Frame | Sequence[Frame], confThreshold: float = 0.5, nmsThreshold: float = 0.0
+    ) -> tuple[Any, ...]:
+        """Class ids, confidences, and boxes as left, top, width and height in pixels.
+
+        For a list of frames, each of the three has an item for each frame.
+        """
+        if _is_list(frame):
+            each = (self.detect(one, confThreshold, nmsThreshold) for one in frame)
+            return tuple(zip(*each, strict=True))
         heads = [self._net.getLayer(name).type == "Region" for name in self._outputs]
         if not any(heads):
             raise ArgumentError("this network has no detection head", "use ClassificationModel")
@@ -155,6 +163,10 @@ class DetectionModel(Model):
             kept = _survivors(boxes, scores, groups, confThreshold, nmsThreshold)
             class_ids, scores, boxes = class_ids[kept], scores[kept], boxes[kept]
         return (class_ids.view(Indexes), scores, boxes) if len(scores) else ((), (), ())
+
+
+def _is_list(frames: object) -> bool:
+    return isinstance(frames, list | tuple) and len(frames) > 0
 
 
 def _as_frame(given: object) -> Frame:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from darkrun.backends import Backend, default_precision
 from darkrun.compat.dnn import layers
 from darkrun.compat.dnn.indexes import Indexes, NoIndexes, as_indexes
-from darkrun.compat.dnn.layers import Layer
+from darkrun.compat.dnn.layers import Layer, Shapes
 from darkrun.compat.dnn.opencv import opencv_dnn
 from darkrun.compat.dnn.rows import region_rows
 from darkrun.compat.unsupported import unsupported
@@ -76,6 +76,33 @@ class Net:
         timings = np.zeros(len(self._layers) - 1)
         timings[-1:] = self._ticks
         return self._ticks, timings
+
+    def getFLOPS(self, *shapes: Any, netInputShape: Any = None, netInputShapes: Any = None) -> int:
+        """Darknet's count for an input shape. After a layer's id, that of the layer alone."""
+        layer = self.getLayer(shapes[0]) if shapes and np.ndim(shapes[0]) == 0 else None
+        given = shapes[layer is not None :]
+        batch, graph = self._sized(given[0] if given else netInputShape or netInputShapes)
+        if layer is None:
+            return round(batch * graph.bflops * 1e9)
+        first = next(other for other in self._layers if other.section == layer.section)
+        counts = layer is first and layer.section >= 0  # A section's first layer has it all.
+        return round(batch * graph.layers[layer.section].bflops * 1e9) if counts else 0
+
+    def getLayersShapes(
+        self, netInputShape: Any = None, *, netInputShapes: Any = None
+    ) -> tuple[Indexes | NoIndexes, tuple[Shapes, ...], tuple[Shapes, ...]]:
+        """The ids of all layers, the input's first, and the shapes that each reads and gives."""
+        batch, graph = self._sized(netInputShapes if netInputShape is None else netInputShape)
+        inputs, outputs = zip(*layers.shapes(graph, self._layers, batch), strict=True)
+        return as_indexes(list(range(len(self._layers)))), inputs, outputs
+
+    def _sized(self, shape: Any) -> tuple[int, Graph]:
+        graph, sides = self._require_graph(), np.ravel(np.array(shape, object)).tolist()
+        whole = all(isinstance(side, numbers.Integral) and int(side) > 0 for side in sides)
+        if len(sides) != 4 or not whole or sides[1] != graph.input_shape.c:
+            cure = f"give (N, {graph.input_shape.c}, height, width)"
+            raise ArgumentError(f"the input's shape is {quoted(repr(shape))}", cure)
+        return int(sides[0]), graph.resize(int(sides[3]), int(sides[2]))
 
     def setPreferableBackend(self, backendId: int) -> None:
         self._backend_is_cuda = _constant_name("DNN_BACKEND_", backendId) == "CUDA"
