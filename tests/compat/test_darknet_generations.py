@@ -128,7 +128,9 @@ def test_letterboxed_boxes_come_back_to_the_picture(net, frame):
     for letter in [1], []:
         found = in_steps(net, 70, 30, *letter, nms=lambda *_: None)
         assert_allclose(found[:, 0], want.confidence, atol=1e-5)
-        assert_allclose(found[:, 1:] / ([70, 30] * 2), want.xywhn, atol=1e-4)
+        # The margins give equal scores, whose order is open.
+        boxes = found[:, 1:] / ([70, 30] * 2)
+        assert_allclose(np.sort(boxes, axis=0), np.sort(want.xywhn, axis=0), atol=1e-4)
 
 
 def test_do_nms_obj_goes_by_objectness():
