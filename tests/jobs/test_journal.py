@@ -196,9 +196,9 @@ def test_a_replaced_picture_takes_its_labels_and_crops_with_it_unless_they_were_
     Path("labels/001.txt").write_text("mine")
     for path in paths[:2]:
         scene(4).save(path)
-    Job(shapes, "photos", **options).run(on_error=errors.append)
+    counts = Job(shapes, "photos", **options).run(on_error=errors.append)
     assert [Path(f"labels/00{n}.txt").read_text() for n in (0, 1)] == ["", "mine"]
-    assert [Path(error.path).name for error in errors] == ["001.txt"]
+    assert (counts.labels_kept, errors) == (1, [])
     assert {Path(name).name[:3] for name in files_in("crops")} == {"002"}
 
 
