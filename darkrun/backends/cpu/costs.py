@@ -8,28 +8,23 @@ from contextlib import suppress
 from pathlib import Path
 
 
+def _cpus_in(mask: Path) -> int:
+    return int(mask.read_text().replace(",", ""), 16).bit_count()
+
+
 def own_cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> int:
     """A core's share of its second-level cache, where the system lists that as Linux does."""
     with suppress(OSError, ValueError, ZeroDivisionError):
-        size, sharers, twins = (
-            (cpu / name).read_text().strip()
-            for name in (
-                "cache/index2/size",
-                "cache/index2/shared_cpu_map",
-                "topology/thread_siblings",
-            )
-        )
-        threads, per_core = (
-            int(mask.replace(",", ""), 16).bit_count() for mask in (sharers, twins)
-        )
-        return max((int(size.removesuffix("K")) << 10) * per_core // threads, 256 << 10)
+        size = int((cpu / "cache/index2/size").read_text().strip().removesuffix("K")) << 10
+        sharers = _cpus_in(cpu / "cache/index2/shared_cpu_map")
+        return max(size * _cpus_in(cpu / "topology/thread_siblings") // sharers, 256 << 10)
     return 1 << 20
 
 
 CACHE = own_cache_bytes() * 13 // 16  # What a task may expect to keep there.
 SHARED_CACHE = 5 << 20  # And what it may expect to find again in the one that cores share.
 
-# Bytes a cycle from that cache, from the one that cores share, and from memory.
+# Bytes a cycle from the first of those, from the second, and from memory.
 NEAR, FAR, MEMORY = 32, 7, 3
 
 CALL = 60  # To start a kernel.
@@ -46,7 +41,7 @@ RESCALE = 1.5  # or Winograd's products.
 
 
 def overlapped(computing: float, fetching: float) -> float:
-    """Weights are read_ahead during arithmetic, which hides most of the shorter of the two."""
+    """Weights are prefetched during arithmetic, which hides most of the shorter of the two."""
     return max(computing, fetching) + 0.3 * min(computing, fetching)
 
 

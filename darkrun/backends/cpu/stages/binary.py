@@ -122,15 +122,11 @@ class XnorToSigns(Xnor):
     @property
     def channel_step(self) -> int:
         """Whole words, so that no two tasks write one."""
-        return max(self._panel_width, self.target.signs_per_word)
+        return max(self.panel_width, self.target.signs_per_word)
 
     @property
-    def _panel_width(self) -> int:
+    def panel_width(self) -> int:
         return self.target.panel * self.target.lanes
-
-    def panels(self, channels: range) -> list[range]:
-        step = self._panel_width
-        return [range(first, min(first + step, channels.stop)) for first in channels[::step]]
 
     def pack(self, packer: Packer) -> Packed:
         """The thresholds take the place of the biases."""

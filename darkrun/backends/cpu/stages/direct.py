@@ -56,8 +56,12 @@ class Filtering(Stage):
         each = self.filters.terms * self.target.lanes / self.target.rate
         return (each + self.effort) * self.output_vectors
 
+    @property
+    def panel_width(self) -> int:
+        return self.channel_step
+
     def panels(self, channels: range) -> list[range]:
-        step = self.channel_step
+        step = self.panel_width
         return [range(first, min(first + step, channels.stop)) for first in channels[::step]]
 
     def prepare(self, packer: Packer) -> None:

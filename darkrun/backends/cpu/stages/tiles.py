@@ -24,10 +24,12 @@ class Part(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """Tiles are numbered row by row.
+    """An output of ``height`` × ``width`` cut into tiles, which are numbered row by row.
 
-    A run of them is stored in that order too, except that the narrow ones, which only the right
-    edge cuts short, come first. The tiles that need any one point then lie together.
+    A tile is narrow if the right edge cuts it short, and low if the bottom edge does; such tiles
+    need fewer of Winograd's points. A run is some tiles with adjacent numbers that are multiplied
+    together. It is stored as narrow, whole, low, corner, so that the tiles which need any one point
+    lie side by side, and make one matrix product.
     """
 
     scheme: Scheme
