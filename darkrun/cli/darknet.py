@@ -93,6 +93,7 @@ _COCO_DATA = "cfg/coco.data"  # Where ``detect`` looks for its names.
     help="Where -json_port and -mjpeg_port listen.",
 )
 @options.size
+@options.dialect
 @options.backend
 @options.threads
 @options.precision
