@@ -4,7 +4,7 @@
 
 The pictures of FOLDER are repeated to fill the job. Without it, they are generated at 640x480.
 FILE is scaled to 720p and repeated. Without it, the video pans over the pictures.
-A model with no weights gets random ones, and a threshold at which it finds a few objects.
+A model with no weights gets random ones, with heads that find a few objects.
 Peak memory is read from the operating system, which needs Linux or macOS.
 """
 
@@ -38,6 +38,7 @@ from darkrun.media.video import read_frames
 from darkrun.weights.companions import find_weights
 
 OBJECTS = 5  # In a picture, about as many as a trained model finds in COCO's.
+SHARPNESS = 500  # By which random objectness is spread out about its cut.
 
 
 def generate_pictures(folder: Path) -> list[Path]:
@@ -121,9 +122,20 @@ def prepare_model(model: str, samples: list[Path], scratch: Path) -> tuple[Path,
     if found := find_weights(graph):
         return found, 0.25
     network = darkrun.load(graph, darkrun.random_weights(graph))
+    # Random heads score everything alike, and would bury a tracker under thousands of weak boxes.
+    size, before = graph.input_shape[:0:-1], [index - 1 for index in graph.heads]
+    pixels = np.stack([Image.open(sample).convert("RGB").resize(size) for sample in samples])
+    outputs = network.forward(np.float32(pixels).transpose(0, 3, 1, 2) / 255, layers=before)
+    for index, head, output in zip(before, graph.heads.values(), outputs, strict=True):
+        objectness = slice(head.coords, None, head.entries)
+        cut = np.sort(output[:, objectness], axis=None)[-OBJECTS * len(samples) // len(before)]
+        arrays = network.weights.layers[index]
+        arrays["bias"][objectness] = SHARPNESS * (arrays["bias"][objectness] - cut)
+        arrays["weights"][objectness] *= SHARPNESS
+        for entry in range(head.coords + 1, head.entries):  # All are of the first class.
+            arrays["bias"][entry :: head.entries] += 8 if entry == head.coords + 1 else -8
     network.save_weights(path := scratch / "random.weights")
-    scores = np.concatenate([network.detect(sample).confidence for sample in samples])
-    return path, float(np.sort(scores)[-OBJECTS * len(samples) :][0]) if scores.size else 0.25
+    return path, 0.25
 
 
 def forward_rate(network: darkrun.Network, count: int) -> float:
@@ -184,7 +196,8 @@ def main(
         clip = fill_video(scratch / "clip.mp4", footage(video, samples), count)
         options = "--threshold", threshold, "--json", "--save", scratch / "results.jsonl"
         drawn = {"track": True, "output": scratch / "out.mp4"}
-        Job(network, clip, **drawn)  # Which imports the tracker.
+        counts = Job(network, clip, **drawn).run()  # Which also imports the tracker.
+        click.echo(f"{counts.detections / counts.frames:.1f} objects in a frame")
         jobs = {
             "bare forward": lambda: forward_rate(network, count),
             "pictures": lambda: job_rate(network, folder, threshold),

@@ -7,6 +7,7 @@ Peers stop at the convolution before each head; their head decoding is not timed
 import contextlib
 import io
 import logging
+import os
 import sys
 import tempfile
 from functools import partial
@@ -268,6 +269,8 @@ def openvino_default(model, inputs, threads, **settings):
     """Left to itself it computes in bfloat16, on CPUs that have that."""
     import openvino as ov
 
+    if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":  # It would still ask for bfloat16, and fail.
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     settings |= {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     request = ov.Core().compile_model(model, "CPU", settings).create_infer_request()
     return lambda x: list(request.infer([x], share_inputs=True, share_outputs=True).values())
