@@ -74,7 +74,8 @@ def main():
         rows[-1].append(", ".join(f"{n.evaluate(args.data).map:.4f}" for n in networks if fits))
     table(["Model", *(f"`{p}`: mean, largest" for p in PRECISIONS), "mAP in all three"], rows)
     errors = resnet_errors(pictures, peers.REDUCED)
-    table(["Runner", "ResNet-18"], [[name, f"{error:.4f}"] for name, error in errors.items()])
+    rows = [[f"darkrun {n}" if n in PRECISIONS else n, f"{e:.4f}"] for n, e in errors.items()]
+    table(["Runner", "ResNet-18"], rows)
 
 
 if __name__ == "__main__":
