@@ -22,7 +22,6 @@ from darkrun.pipeline.loop import outcomes, successes
 from darkrun.pipeline.tracking import Tracking, for_tracker
 from darkrun.pipeline.work import Task, Worker
 from darkrun.program.heads import decodable_heads
-from darkrun.pytorch import require_torch
 from darkrun.scoring import evaluation
 from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.scoring.comparison import Trial
@@ -30,6 +29,7 @@ from darkrun.scoring.dataset import Data, read_dataset
 from darkrun.scoring.report import check_report, write_report
 from darkrun.support.arguments import fraction, switch
 from darkrun.support.errors import ArgumentError, DarkrunError, PathLike
+from darkrun.support.extras import importing_extra
 from darkrun.vision import classifier
 from darkrun.vision.classes import Classes, NamedEngine, class_numbers
 from darkrun.vision.detector import Detector
@@ -287,8 +287,8 @@ class Network(NamedEngine):
 
     def to_torch(self) -> "DarknetModule":
         """A ``torch.nn.Module`` on a copy of the weights, in ``eval()``. It can be trained."""
-        require_torch()
-        from darkrun.pytorch.module import DarknetModule
+        with importing_extra("torch", "to_torch"):
+            from darkrun.pytorch.module import DarknetModule
 
         return DarknetModule(self.graph, self.weights, self._names)
 
@@ -298,8 +298,8 @@ def from_torch(module: object, **options: Any) -> Network:
 
     ``options`` are those of ``load``.
     """
-    require_torch()
-    from darkrun.pytorch.module import find_module
+    with importing_extra("torch", "from_torch"):
+        from darkrun.pytorch.module import find_module
 
     found = find_module(module)
     options.setdefault("names", found.names or None)

@@ -51,4 +51,6 @@ def command(
             f"difference from darkrun in ONNX Runtime: {difference:.1e} of the largest value"
         )
     elif check:
-        click.echo("not checked: pip install onnxruntime to compare it with darkrun", err=True)
+        click.echo(
+            "not checked, since that needs ONNX Runtime; run pip install onnxruntime", err=True
+        )

@@ -4,7 +4,8 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 from darkrun.formats.files import as_path, replacing
-from darkrun.support.errors import ArgumentError, BackendError, PathLike
+from darkrun.support.errors import ArgumentError, PathLike
+from darkrun.support.extras import importing_extra
 
 if TYPE_CHECKING:
     import onnx
@@ -21,9 +22,8 @@ def to_onnx(
 
     ``decode`` gives boxes and scores instead, and ``dynamic`` leaves the batch and the size open.
     """
-    if importlib.util.find_spec("onnx") is None:
-        raise BackendError("exporting needs the package onnx", 'pip install "darkrun[onnx]"')
-    from darkrun.export.model import build_model
+    with importing_extra("onnx", "exporting"):
+        from darkrun.export.model import build_model
 
     return build_model(network, decode, dynamic)
 

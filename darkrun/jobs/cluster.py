@@ -16,16 +16,12 @@ from darkrun.native.cores import available_cores
 from darkrun.pipeline.work import Outcome, T, Task, Worker
 from darkrun.support.background import read_ahead
 from darkrun.support.errors import BackendError, DarkrunError, ImageError
+from darkrun.support.extras import importing_extra
 from darkrun.vision.classes import NamedEngine
 
-try:
+with importing_extra("dask", "--scheduler"):
     import dask
     import distributed
-except ImportError as error:
-    cure = "run pip install 'darkrun[dask]'"
-    raise BackendError(
-        f"--scheduler needs Dask, which cannot be imported ({error})", cure
-    ) from None
 
 log = logging.getLogger("darkrun")
 

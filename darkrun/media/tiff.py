@@ -70,7 +70,7 @@ class _Tiff(ImageFile.ImageFile):
             if "imagecodecs" not in str(error):
                 raise
             cause = "this kind of TIFF needs another package for its compression"
-            raise ImageError(cause, "pip install imagecodecs", self._path) from None
+            raise ImageError(cause, "run pip install imagecodecs", self._path) from None
         if page.axes[0] == "S":
             values = np.moveaxis(values, 0, -1)
         if values.dtype.kind == "u" and values.itemsize <= 2:

@@ -11,7 +11,8 @@ import numpy as np
 from darkrun.media.sources import Item
 from darkrun.pipeline.places import Places
 from darkrun.pipeline.work import Outcome, draw
-from darkrun.support.errors import BackendError, quoted, warn
+from darkrun.support.errors import quoted, warn
+from darkrun.support.extras import importing_extra
 from darkrun.vision.options import DetectOptions
 from darkrun.vision.results import Detections
 
@@ -37,11 +38,8 @@ class Tracking:
     """A tracker for each source. ``options`` are the user's, which decide what is reported."""
 
     def __init__(self, options: DetectOptions, lines: Places, zones: Places) -> None:
-        try:
+        with importing_extra("track", "tracking"):
             from darkrun.pipeline.scene import Scene
-        except ImportError as error:
-            cause = f"tracking needs the extra track ({error})"
-            raise BackendError(cause, 'run pip install ".[track]" in darkrun\'s checkout') from None
         self._new_scene = partial(Scene, threshold=options.threshold, lines=lines, zones=zones)
         self._options = options
         self._open: dict[str | None, tuple[Scene, Item]] = {}  # Each with its latest frame.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from darkrun.scoring.truth import Truth
-from darkrun.support.errors import BackendError
+from darkrun.support.extras import importing_extra
 from darkrun.vision.tiling import Found
 
 FIGURES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
@@ -17,12 +17,9 @@ _MOST = 100  # COCO scores no more detections of a class in a picture.
 
 class CocoScorer:
     def __init__(self) -> None:
-        try:
+        with importing_extra("coco", "scoring by COCO's rules"):
             from pycocotools.coco import COCO
             from pycocotools.cocoeval import COCOeval
-        except ImportError as error:
-            cause = f"COCO's figures need pycocotools, which cannot be imported ({error})"
-            raise BackendError(cause, 'run pip install ".[coco]" in darkrun\'s checkout') from None
         self._index_type, self._evaluation_type = COCO, COCOeval
         self._pictures = 0
         self._truths: list[dict[str, Any]] = []

@@ -1,10 +1,9 @@
 """Models behind HTTP: what ``darkrun serve`` runs."""
 
-from importlib.util import find_spec
+from importlib import import_module
 
-from darkrun.support.errors import BackendError
+from darkrun.support.extras import importing_extra
 
-if not all(map(find_spec, ("fastapi", "prometheus_client", "python_multipart", "uvicorn"))):
-    raise BackendError(
-        "serving needs the extra serve", 'run pip install ".[serve]" in darkrun\'s checkout'
-    )
+with importing_extra("serve", "serving"):
+    for _package in ("fastapi", "prometheus_client", "python_multipart", "uvicorn"):
+        import_module(_package)

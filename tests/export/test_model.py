@@ -198,6 +198,7 @@ def test_missing_packages(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert save_onnx(network, tmp_path / "a.onnx") is None
     onnx.checker.check_model(tmp_path / "a.onnx")
+    monkeypatch.delitem(sys.modules, "darkrun.export.model")
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(darkrun.BackendError, match=r"darkrun\[onnx\]"):
+    with pytest.raises(darkrun.BackendError, match=r"\.\[onnx\]"):
         to_onnx(network)

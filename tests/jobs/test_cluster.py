@@ -162,4 +162,5 @@ def test_an_address_with_no_scheduler_is_one_line(monkeypatch):
 def test_without_dask_the_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "darkrun.jobs.cluster")
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "darkrun[dask]" in run("infer", MODEL, *write_photos(1), "--scheduler", "local").stderr
+    result = run("infer", MODEL, *write_photos(1), "--scheduler", "local")
+    assert 'pip install ".[dask]"' in result.stderr

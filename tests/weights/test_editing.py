@@ -144,6 +144,7 @@ def test_a_trained_detector_keeps_its_scores(shared, rng):
 
 
 def test_without_pytorch_the_error_says_how_to_install_it(monkeypatch):
+    monkeypatch.delitem(sys.modules, "darkrun.pytorch.module", raising=False)
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(darkrun.BackendError, match=r'pip install "\.\[torch\]"'):
         network_of("[conv]").to_torch()

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 from darkrun.backends import Backend, Executable
 from darkrun.program.program import Program, Tensor
 from darkrun.support.errors import ArgumentError, BackendError
+from darkrun.support.extras import how_to_install
 
 if TYPE_CHECKING:
     from darkrun.backends.cuda.device import Device
 
 HALF_TOLERANCE = 1e-2  # Of the largest error in a tensor, over its largest value.
 
-_INSTALL = 'run: pip install ".[cuda13]", or ".[cuda12]" for a GPU or driver older than CUDA 13'
+_INSTALL = f"{how_to_install('cuda13')}, or with [cuda12] for a GPU or driver older than CUDA 13"
 _OLDEST_OF_CUDA_12 = (5, 0)
 _opening = threading.Lock()
 
@@ -121,7 +122,7 @@ def _require_compiler(cuda: Any) -> None:
 
 
 def _switch(toolkit: int) -> str:
-    return f'run pip install ".[cuda{toolkit}]" in a new environment'
+    return how_to_install(f"cuda{toolkit}") + " in a new environment"
 
 
 def _imported(module: str) -> Any:

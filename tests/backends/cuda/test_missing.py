@@ -24,7 +24,9 @@ def test_the_command_stops_without_a_gpu(tmp_path):
 
 def test_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba_cuda", None)
-    with pytest.raises(darkrun.BackendError, match=r'numba-cuda; run: pip install ".\[cuda13]"'):
+    with pytest.raises(
+        darkrun.BackendError, match=r'numba-cuda; install .*pip install ".\[cuda13]"'
+    ):
         Backend("cuda")
 
 
@@ -53,12 +55,12 @@ def stand_in(failure=None, count=1, nvvm=True, driver=13, toolkit=12, capability
         ({"failure": "Call to cuInit results in CUDA_ERROR_NO_DEVICE (100)"}, "finds no GPU"),
         ({"count": 0}, "finds no GPU"),
         ({"failure": "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH\nmore"}, r"not start \(\w+MISMATCH\)"),
-        ({"nvvm": False}, "NVVM, is missing; run: pip install"),
+        ({"nvvm": False}, "NVVM, is missing; install darkrun"),
         ({"driver": 11}, "is for CUDA 11, .* update the driver"),
-        ({"driver": 12, "toolkit": 13}, r"update the driver, or run pip .*\[cuda12]"),
+        ({"driver": 12, "toolkit": 13}, r"update the driver, or install .*\[cuda12]"),
         ({"capability": (3, 5)}, "capability 3.5; use the cpu backend"),
-        ({"capability": (6, 1), "toolkit": 13}, r"CUDA 13.9 cannot .* 6.1; run pip .*\[cuda12]"),
-        ({"capability": (11, 0)}, r"CUDA 12.9 cannot .* 11.0; run pip .*\[cuda13]"),
+        ({"capability": (6, 1), "toolkit": 13}, r"CUDA 13.9 cannot .* 6.1; install .*\[cuda12]"),
+        ({"capability": (11, 0)}, r"CUDA 12.9 cannot .* 11.0; install .*\[cuda13]"),
         ({"capability": (14, 0), "toolkit": 13}, "14.0; update the package cuda-toolkit"),
     ],
 )

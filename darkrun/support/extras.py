@@ -1,0 +1,24 @@
+"""What to say when the packages of an extra, such as ``onnx`` or ``serve``, are missing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from darkrun.support.errors import BackendError
+
+
+def how_to_install(extra: str) -> str:
+    """darkrun is not on PyPI, so its name alone could install a stranger's package."""
+    return (
+        f"install darkrun from the same place as before, with [{extra}] "
+        f'(in a checkout: pip install ".[{extra}]")'
+    )
+
+
+@contextmanager
+def importing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turns a failed import into one line. ``purpose`` is what needs it, such as "tracking"."""
+    try:
+        yield
+    except ImportError as error:
+        cause = f"{purpose} needs the extra {extra} ({error})"
+        raise BackendError(cause, how_to_install(extra)) from None
