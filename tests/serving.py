@@ -18,6 +18,7 @@ from darkrun.server.access import Access
 from darkrun.server.models import Model
 from darkrun.server.service import Service
 from tests.models import CLEAN, SCENE
+from tests.systems import own_terminal
 
 PICTURE = SCENE.read_bytes()
 PATIENCE = 120  # Seconds after which a test fails, where it would otherwise hang.
@@ -58,7 +59,7 @@ def command(*words, **variables):
     """The process of ``darkrun serve``, and its address."""
     line = [sys.executable, "-m", "darkrun", "serve", *map(str, words), "--port=0"]
     with subprocess.Popen(
-        line, stderr=subprocess.PIPE, text=True, env=os.environ | variables
+        line, stderr=subprocess.PIPE, encoding="utf-8", env=os.environ | variables, **own_terminal()
     ) as run:
         try:
             ready = run.stderr.readline()

@@ -3,7 +3,6 @@
 import http.server
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -16,6 +15,7 @@ from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
 from darkrun.cli import main
+from tests.systems import own_terminal
 
 MODEL = "shapes-xnor"
 REPORTS = Path(__file__).parent / "data" / "reports"
@@ -75,10 +75,9 @@ def run(*words, **keywords):
 def start(*words, command=COMMAND, env=None, **keywords):
     """The command as a process, with pipes of text on all three streams."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    # A shell's background job, as the tests may be, passes on that Ctrl-C is ignored.
-    keywords.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    keywords = pipes | own_terminal() | {"encoding": "utf-8"} | keywords
     words = [*command, *map(str, words)]
-    return subprocess.Popen(words, text=True, env=os.environ | (env or {}), **pipes | keywords)
+    return subprocess.Popen(words, env=os.environ | (env or {}), **keywords)
 
 
 def feed(process, paths):

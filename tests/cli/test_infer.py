@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import darkrun
+from tests.systems import needs_posix
 from tests.workplace import MODEL, REPORTS, files_in, json_lines, run, start, write_photos
 
 CLEAN = REPORTS / "clean"
@@ -219,6 +220,7 @@ def test_an_empty_source_is_wrong_usage():
     assert (result.exit_code, "a SOURCE is empty" in result.stderr) == (2, True)
 
 
+@needs_posix("way to close a stream between fork and exec")
 def test_a_job_runs_without_standard_error():
     write_photos(2, "two")
     with start("infer", MODEL, "two", "--json", preexec_fn=lambda: os.close(2)) as process:

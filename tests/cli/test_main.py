@@ -1,6 +1,4 @@
 import os
-import pty
-import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,6 +7,7 @@ import pytest
 
 import darkrun
 from darkrun.cli import COMMANDS
+from tests.systems import ask_to_end, ctrl_c, needs_posix
 from tests.workplace import COMMAND, MODEL, REPORTS, feed, run, start, write_photos
 
 DOUBTFUL = REPORTS / "duplicate-key" / "model.cfg"
@@ -75,11 +74,11 @@ def test_a_closed_pipe_ends_quietly():
         assert [line for line in process.stderr if "compiling" not in line] == []
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("ending", [ctrl_c, ask_to_end])
 def test_ctrl_c_gives_the_counts_and_no_traceback(ending):
     with start("infer", MODEL, "-", "--json") as process:
         feed(process, write_photos(2))
-        process.send_signal(ending)
+        ending(process)
         assert process.wait() == 130
         *_, counts, last = process.stderr
     assert (counts[:24], last) == ("2 pictures, 4 detections", "interrupted\n")
@@ -92,9 +91,10 @@ def test_a_name_that_the_terminal_cannot_encode_is_spelled_out():
     assert process.returncode == 0
 
 
+@needs_posix("terminal that is a file")
 def test_a_terminal_gets_a_progress_bar_that_leaves_the_results_alone():
     write_photos(6)
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     with start("infer", MODEL, "photos", "--json", stderr=theirs, env={"TERM": "xterm"}) as process:
         os.close(theirs)
         shown = b""

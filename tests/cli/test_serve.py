@@ -1,5 +1,4 @@
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -22,6 +21,7 @@ from tests.serving import (
     serving,
     wait_until,
 )
+from tests.systems import ask_to_end
 
 MODEL = str(CLEAN / "model.cfg")
 
@@ -48,7 +48,6 @@ def test_no_request_waits_for_a_plan(monkeypatch):
                 assert connection.recv(12) == b"HTTP/1.1 200"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
 def test_sigterm_finishes_what_was_accepted():
     def refuses_connections():
         with socket.socket() as probe:
@@ -56,7 +55,7 @@ def test_sigterm_finishes_what_was_accepted():
 
     with command(MODEL) as (process, url), begin(url, PICTURE[:100]) as accepted:
         assert get(f"{url}/health").ok
-        process.send_signal(signal.SIGTERM)
+        ask_to_end(process)
         wait_until(refuses_connections)
         accepted.sendall(PICTURE[100:])
         assert accepted.recv(12) == b"HTTP/1.1 200"

@@ -1,6 +1,4 @@
 import json
-import os
-import signal
 import subprocess
 import sys
 import time
@@ -12,6 +10,7 @@ import pytest
 
 import darkrun
 from darkrun.jobs import Job, cluster
+from tests.systems import ctrl_c
 from tests.workplace import (
     MODEL,
     feed,
@@ -117,9 +116,9 @@ def test_tasks_in_flight_are_bounded_and_a_lost_scheduler_is_an_error(
 
 def test_local_starts_a_cluster_that_ctrl_c_ends_quietly():
     paths, words = write_photos(6), ["infer", MODEL, "-", "--json", "--scheduler", "local"]
-    with start(*words, start_new_session=True) as process:
+    with start(*words) as process:
         assert [record["source"] for record in feed(process, paths)] == paths
-        os.killpg(process.pid, signal.SIGINT)
+        ctrl_c(process)
         assert process.wait() == 130
         counts, last = (line for line in process.stderr if "compiling" not in line)
     assert (counts[:25], last) == ("6 pictures, 10 detections", "interrupted\n")

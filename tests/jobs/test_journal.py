@@ -1,14 +1,14 @@
 import json
 import os
-import resource
-import signal
 import time
 from pathlib import Path
+from subprocess import Popen
 
 import pytest
 
 import darkrun
 from darkrun.jobs import Job
+from tests.systems import ctrl_c, needs_posix
 from tests.workplace import (
     MODEL,
     feed,
@@ -39,7 +39,7 @@ def sources_in(path):
 
 @pytest.mark.parametrize(
     ("ending", "name"),
-    [(signal.SIGKILL, "r.jsonl"), (signal.SIGKILL, "r.json"), (signal.SIGINT, "r.csv")],
+    [(Popen.kill, "r.jsonl"), (Popen.kill, "r.json"), (ctrl_c, "r.csv")],
 )
 def test_a_killed_job_resumes_with_nothing_lost_and_nothing_twice(ending, name):
     paths = write_photos(12)
@@ -48,7 +48,7 @@ def test_a_killed_job_resumes_with_nothing_lost_and_nothing_twice(ending, name):
     words = ["infer", MODEL, "-", "--json", "--save", name, "--labels", "labels"]
     with start(*words) as process:
         feed(process, paths[:7])
-        process.send_signal(ending)
+        ending(process)
         process.wait()
     assert not Path(name).exists()
 
@@ -60,7 +60,10 @@ def test_a_killed_job_resumes_with_nothing_lost_and_nothing_twice(ending, name):
     assert not Path(f"{name}.partial").exists()
 
 
+@needs_posix("limit on the size of a process's files")
 def test_a_full_disk_is_one_line_and_can_be_resumed():
+    import resource
+
     write_photos(20)
     run("infer", MODEL, "photos", "--save", "whole.csv")
 

@@ -1,4 +1,3 @@
-import os
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from darkrun.jobs import Job
 from darkrun.jobs.outputs import safe_name
 from darkrun.media import own_files
 from darkrun.vision.drawing import colour_of
+from tests.systems import symlink
 from tests.workplace import (
     MODEL,
     REPORTS,
@@ -143,7 +143,7 @@ def test_earlier_drawings_are_replaced_and_other_pictures_are_not(suffix, shapes
 def test_outputs_that_cannot_be_right_are_refused_at_once(source, options, message, shapes):
     write_scenes("in/x.jpg", "in/sub/y.jpg")
     write_video("clip.mp4", [scene(0)])
-    os.symlink("in/x.jpg", "link.jpg")
+    symlink("in/x.jpg", "link.jpg")
     with pytest.raises(darkrun.DarkrunError, match=message):
         Job(shapes, source, overwrite=True, **options)
 

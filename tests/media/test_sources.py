@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from darkrun.media.sources import find, with_frames
+from tests.systems import symlink
 from tests.workplace import scene, write_scenes, write_video
 
 PICTURES = ["p/a.JPG", "p/b/1.png", "p/b/c/2.webp", "p/b.jpg", "p/c [1].jpg"]
@@ -36,8 +37,8 @@ def test_a_folder_gives_each_picture_once_in_sorted_order(source):
 
 def test_links_are_followed_but_not_round_a_loop():
     write_scenes("elsewhere/x.jpg")
-    os.symlink("../elsewhere", "p/linked")
-    os.symlink("..", "p/b/up")
+    symlink("../elsewhere", "p/linked")
+    symlink("..", "p/b/up")
     assert names("p") == [*PICTURES, "p/linked/x.jpg"]
 
 

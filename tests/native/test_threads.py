@@ -1,6 +1,5 @@
 """darkrun's threads inside other people's programs."""
 
-import signal
 import subprocess
 import sys
 import textwrap
@@ -19,6 +18,7 @@ from darkrun.native.cores import available_cores
 from darkrun.native.tape import Tape
 from darkrun.native.target import current
 from darkrun.ops.calls import Permute
+from tests.systems import ctrl_c, needs_posix, own_terminal
 
 PROLOGUE = """
 import gc, multiprocessing, os, sys, threading
@@ -70,7 +70,7 @@ def test_the_caller_finishes_if_no_helper_comes(monkeypatch, rng):
     assert_array_equal(small().forward(x)[0], want)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=needs_posix("fork")), "spawn"])
 def test_child_processes_after_use(method, tmp_path):
     main = f"""
         want = result()
@@ -80,6 +80,7 @@ def test_child_processes_after_use(method, tmp_path):
     assert output_of(program(tmp_path, main)) == "True True\n"
 
 
+@needs_posix("fork")
 def test_fork_while_another_thread_runs(tmp_path):
     main = """
         want = result()
@@ -103,13 +104,10 @@ def test_ctrl_c_interrupts_and_the_network_still_works(tmp_path):
             print(result() == want)
     """
     with subprocess.Popen(
-        program(tmp_path, main),
-        stdout=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # CI may ignore it.
+        program(tmp_path, main), stdout=subprocess.PIPE, text=True, **own_terminal()
     ) as child:
         assert child.stdout.readline() == "running\n"
-        child.send_signal(signal.SIGINT)
+        ctrl_c(child)
         assert child.communicate(timeout=600)[0] == "True\n"
     assert child.returncode == 0
 
@@ -187,6 +185,7 @@ def test_first_calls_together_plan_once(monkeypatch):
     assert len(plans) == 1
 
 
+@needs_posix("fork")
 def test_fork_while_another_thread_plans(tmp_path):
     main = """
         from darkrun.backends import Backend
@@ -214,6 +213,7 @@ def test_idle_helpers_leave_the_tape_and_wait_on_their_queue():
     assert len(idle) >= 2
 
 
+@needs_posix("sched_getaffinity")
 def test_the_default_follows_affinity(tmp_path):
     main = """
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])

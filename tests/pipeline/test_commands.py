@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 import sys
 import threading
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import darkrun
+from tests.systems import ask_to_end
 from tests.workplace import (
     MODEL,
     files_in,
@@ -103,11 +103,11 @@ def test_darknets_outputs_replace_no_picture_of_the_source():
 
 def test_a_kill_closes_darknets_files_whole():
     words = darknet("demo", "-", "-dont_show", "-out", "r.json", "-out_filename", "out.mp4")
-    with start(*words, encoding="utf-8") as process:
+    with start(*words) as process:
         print(*NAMES, sep="\n", file=process.stdin, flush=True)
         seen = (line for line in process.stdout if "AVG_FPS" in line)
         next(seen), next(seen)
-        process.send_signal(signal.SIGTERM)
+        ask_to_end(process)
         assert process.wait() == 130
     assert len(json.loads(Path("r.json").read_text())) == 2
     assert len(read_video("out.mp4")[0]) in (1, 2)  # The second is reported before it is written.
@@ -122,7 +122,7 @@ def test_a_kill_does_not_wait_for_a_stream_that_never_answers():
     ):
         try:
             assert asked.wait(120)
-            process.send_signal(signal.SIGTERM)
+            ask_to_end(process)
             assert process.wait(120) == 130
         finally:
             ended.set()
