@@ -47,12 +47,16 @@ def blocks(text):
     ]
 
 
+def lacks_torch(code):
+    return "import torch" in code and not importlib.util.find_spec("torch")
+
+
 def as_program(text):
     """Each example stays on its line, so that a traceback points into the page."""
     program = ""
     for line, language, code, excused in blocks(text):
         program += "\n" * (line - 1 - program.count("\n"))
-        if language == "python" and not excused:
+        if language == "python" and not excused and not lacks_torch(code):
             program += code
         elif language == "sh" and not excused:
             command = [shutil.which("bash"), "-e", "-o", "pipefail", "-c", code]
@@ -108,10 +112,10 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @every_page
 def test_examples_run(page, samples, tmp_path):
-    if page.name == "pytorch.md" and not importlib.util.find_spec("torch"):
-        pytest.skip("needs PyTorch: scripts/test --with-torch")
     child = run_page(page, shutil.copytree(samples, tmp_path / "work"))
     assert child.returncode == 0, child.stderr[-3000:]
+    if lacks_torch(page.read_text(encoding="utf-8")):
+        pytest.skip("the rest ran, but an example needs PyTorch: scripts/test --with-torch")
 
 
 @every_page
