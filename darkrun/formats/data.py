@@ -3,15 +3,23 @@
 import os
 import re
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from darkrun.formats.cfg import Option
-from darkrun.formats.text import ENCODING_CURE, decode_text, read_bytes, read_lines, split_lines
+from darkrun.formats.text import (
+    ENCODING_CURE,
+    code_pages,
+    decode_lines,
+    decode_text,
+    read_bytes,
+    split_lines,
+)
 from darkrun.support.errors import DataError, PathLike, listed, quoted, warn
 from darkrun.support.limits import TEXT_BYTES
 
 _READ_KEYS = {"names", "labels", "valid", "difficult", "top"}
+_TRIED_LINES = 100  # Of a list, in each encoding that it may have.
 
 
 def locate(written: str, beside: PathLike | None) -> Path | None:
@@ -107,5 +115,22 @@ def read_data(path: PathLike, encoding: str | None = None) -> DataFile:
 
 def read_list(path: PathLike, encoding: str | None = None) -> list[str]:
     """The paths in a list file. One that cannot be found stays as written, to fail when read."""
-    lines = read_lines(path, "the list of pictures", encoding)
+    what = "the list of pictures"
+    data = read_bytes(path, what, DataError, TEXT_BYTES)
+    lines = decode_lines(data, path, what, encoding or code_page_of(data, path))
     return [str(locate(line, path) or line) for line in lines if line and line[0] != "#"]
+
+
+def code_page_of(paths: bytes, beside: PathLike | None) -> str | None:
+    """The code page in which ``paths`` name more files than in the detected encoding, if any.
+
+    ``dir /b`` writes in the console's, which the few letters of a name are too little to detect.
+    """
+
+    def found(encoding: str | None) -> int:
+        lines = split_lines(decode_text(paths, encoding, errors="replace"))
+        telling = islice((line.strip(' "') for line in lines if not line.isascii()), _TRIED_LINES)
+        return sum(bool(os.path.exists(line) or locate(line, beside)) for line in telling)
+
+    pages = [] if paths.isascii() else code_pages()
+    return max([None, *pages], key=found) if pages else None

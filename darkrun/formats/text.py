@@ -1,8 +1,10 @@
 """Text files as people save them."""
 
 import codecs
+import ctypes
 import os
 import re
+import sys
 
 from darkrun.formats.files import reading
 from darkrun.formats.sniff import identify
@@ -47,10 +49,22 @@ def decode_text(data: bytes, encoding: str | None = None, errors: str = "strict"
         raise ArgumentError(cause, "try utf-8, cp1251 or gbk") from None
 
 
+def code_pages() -> list[str]:
+    """The encodings in which Windows' own commands write: the console's, and the system's two."""
+    if sys.platform == "win32":
+        console = ctypes.windll.kernel32.GetConsoleOutputCP()  # 0 without a console.
+        return [f"cp{console}", "oem", "mbcs"] if console else ["oem", "mbcs"]
+    return []
+
+
 def read_lines(path: PathLike, what: str, encoding: str | None = None) -> list[str]:
     """The file's lines, stripped, without the blank ones at its end."""
+    return decode_lines(read_bytes(path, what, DataError, TEXT_BYTES), path, what, encoding)
+
+
+def decode_lines(data: bytes, path: PathLike, what: str, encoding: str | None) -> list[str]:
     try:
-        text = decode_text(read_bytes(path, what, DataError, TEXT_BYTES), encoding)
+        text = decode_text(data, encoding)
         if "\0" in text:
             raise UnicodeError
     except UnicodeError:

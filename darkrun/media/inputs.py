@@ -37,9 +37,9 @@ def _resolved(path: PathLike) -> str:
 
 
 def _identity(path: PathLike) -> int | None:
-    path = "/dev/stdin" if path == STDIN else os.path.expanduser(path)
+    path = os.path.expanduser(path)
     try:
-        status = os.stat(path)
+        status = os.stat(0 if path == STDIN else path)
     except (OSError, ValueError):  # Reading or writing it will say what is wrong.
         return None
     if not stat.S_ISREG(status.st_mode):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import chain, count, islice
 from typing import Any, Literal
 
-from darkrun.formats.data import is_data_file, locate, read_data, read_list
+from darkrun.formats.data import code_page_of, is_data_file, locate, read_data, read_list
 from darkrun.formats.text import decode_text, split_lines
 from darkrun.media import addresses, live, video
 from darkrun.media.frames import Frame, Moment
@@ -289,12 +289,16 @@ def _typed_paths(lines: list[str], encoding: str | None) -> Iterator[str]:
     """A line that is no path as it stands is read as that of a list file."""
     # Bytes that are not UTF-8 are a name as it is on the disk, or else text in another encoding.
     foreign = (line for line in lines if re.search("[\udc80-\udcff]", line))
-    if encoding is None and not all(map(os.path.exists, foreign)):
+    if encoding is None:
         data = "\n".join(lines).encode("utf-8", "surrogateescape")
-        lines = split_lines(decode_text(data, errors="replace"))
+        if (page := code_page_of(data, None)) or not all(map(os.path.exists, foreign)):
+            lines = split_lines(decode_text(data, page, errors="replace"))
     for line in lines:
         bare = line.replace("\ufeff", "").strip().strip("\"'")
-        if found := next(filter(os.path.exists, (line, bare)), None):
-            yield found
+        # cmd's echo sends "clip.mp4 ", which is that file to Windows, but has no video's suffix.
+        if os.path.exists(line) and os.path.abspath(line) != os.path.abspath(bare):
+            yield line
+        elif os.path.exists(bare):
+            yield bare
         elif bare and not bare.startswith("#"):
             yield str(locate(bare, None) or bare)

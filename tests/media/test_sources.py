@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from darkrun.media.sources import find, with_frames
-from tests.systems import symlink
+from tests.systems import needs_posix, symlink
 from tests.workplace import scene, write_scenes, write_video
 
 PICTURES = ["p/a.JPG", "p/b/1.png", "p/b/c/2.webp", "p/b.jpg", "p/c [1].jpg"]
@@ -82,6 +82,40 @@ def test_a_list_opens_no_camera_or_address():
 def test_standard_input_gives_paths(data, monkeypatch):
     give_standard_input(monkeypatch, data)
     assert names("-") == ["p/b.jpg", "p/c [1].jpg"]
+
+
+def test_the_blank_that_cmds_echo_leaves_is_no_part_of_a_name(monkeypatch):
+    write_video("clip.mp4", [scene(0)])
+    give_standard_input(monkeypatch, b"clip.mp4 \r\np/b.jpg \r\np/b/c \r\n")
+    found = [(Path(item.source).as_posix(), item.kind) for item in find("-")]
+    assert found == [("clip.mp4", "video"), ("p/b.jpg", "picture"), ("p/b/c/2.webp", "picture")]
+
+
+@needs_posix("name that ends in a blank")
+def test_a_name_that_does_end_in_a_blank_keeps_it(monkeypatch):
+    Path("p/b.jpg ").touch()
+    give_standard_input(monkeypatch, b"p/b.jpg \n")
+    assert names("-") == ["p/b.jpg "]
+
+
+@pytest.mark.parametrize("source", ["-", "dir.txt"])
+@pytest.mark.parametrize(
+    ("name", "console", "written_in"),
+    [
+        ("café.jpg", "cp437", "cp437"),
+        ("søen.jpg", "cp850", "cp850"),
+        ("кот.jpg", "cp866", "cp866"),
+        ("目录.jpg", "cp936", "cp936"),  # These bytes are UTF-8 too, of other letters.
+        ("café.jpg", "cp437", "utf-8"),
+        ("café.jpg", "cp437", "utf-16"),
+    ],
+)
+def test_paths_may_come_in_the_consoles_code_page(name, console, written_in, source, monkeypatch):
+    monkeypatch.setattr("darkrun.formats.data.code_pages", lambda: [console])
+    data = f"p/b.jpg\r\n{write_scenes(name)[0]}\r\n".encode(written_in)
+    Path("dir.txt").write_bytes(data)
+    give_standard_input(monkeypatch, data)
+    assert names(source) == ["p/b.jpg", name]
 
 
 @pytest.mark.parametrize(
