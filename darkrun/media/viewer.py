@@ -6,11 +6,13 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from darkrun.media.cameras import opencv
 from darkrun.media.pictures import Pixels
+from darkrun.support.background import read_ahead
 from darkrun.support.errors import BackendError
 
 _TITLE = "darkrun"
@@ -32,21 +34,24 @@ class Viewer:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
+        assert self._child.stdout
+        # On another thread, since on Windows Ctrl-C does not end the reading of a pipe.
+        self._answers = read_ahead(iter(partial(self._child.stdout.read, 1), b""), 1)
 
     def show(self, pixels: Pixels, wait: bool) -> bool:
-        requests, answers = self._child.stdin, self._child.stdout
+        requests = self._child.stdin
         assert requests
-        assert answers
         with suppress(OSError):
             pickle.dump((pixels, wait), requests)
             requests.flush()
-        if answer := answers.read(1):
+        if answer := next(self._answers, None):
             return answer == b"1"
         raise _no_display("its window has ended")
 
     def close(self) -> None:
         with suppress(OSError), self._child:
             self._child.kill()
+            self._answers.close()
 
 
 def serve() -> None:

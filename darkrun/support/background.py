@@ -2,15 +2,16 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from queue import SimpleQueue
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, suppress
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _PATIENCE = 1.0  # Seconds to wait for a reader that may be blocked for good, as on a silent pipe.
+_WAIT_SECONDS = 0.2  # At a time, since Windows delivers Ctrl-C only between waits.
 
 
 def read_ahead(items: Iterable[T], ahead: int) -> Generator[T, None, None]:
@@ -31,7 +32,7 @@ def read_ahead(items: Iterable[T], ahead: int) -> Generator[T, None, None]:
     reader = threading.Thread(target=read, name="darkrun-reader", daemon=True)
     reader.start()
     try:
-        while (parcel := ready.get()) is not None:
+        while (parcel := _taken(ready)) is not None:
             if isinstance(parcel, BaseException):
                 raise parcel
             room.release()
@@ -42,6 +43,12 @@ def read_ahead(items: Iterable[T], ahead: int) -> Generator[T, None, None]:
         reader.join(_PATIENCE)
 
 
+def _taken(queue: SimpleQueue[T]) -> T:
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=_WAIT_SECONDS)
+
+
 def map_in_order(
     function: Callable[[T], U], items: Iterable[T], workers: int = 1, ahead: int = 4
 ) -> Generator[U, None, None]:
@@ -50,6 +57,8 @@ def map_in_order(
     try:
         with closing(read_ahead((pool.submit(function, item) for item in items), ahead)) as futures:
             for future in futures:
+                while not future.done():
+                    wait([future], _WAIT_SECONDS)
                 yield future.result()
     except KeyboardInterrupt:
         interrupted = True  # The caller closes its files now, not after a slow picture.
