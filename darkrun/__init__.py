@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from darkrun.graph.builder import GraphBuilder
-from darkrun.graph.graph import Graph, parse_cfg, read_cfg
+from darkrun.graph.graph import Graph
+from darkrun.graph.reading import parse_cfg, read_cfg
 from darkrun.support.errors import (
     ArgumentError,
     BackendError,

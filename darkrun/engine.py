@@ -1,7 +1,6 @@
 """A graph with its weights on a backend: tensors in, tensors out."""
 
 import copy
-import numbers
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from darkrun.backends import Backend, Executable
+from darkrun.graph.editing import layer_index
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Region
 from darkrun.graph.layers.recurrent import Recurrent
 from darkrun.program.lowering import FilterCache, Lowered, lower, still_valid
 from darkrun.program.program import Program, Tensor
 from darkrun.program.reversal import reverse
-from darkrun.support.arguments import as_floats, require_finite
+from darkrun.support.arrays import as_floats, require_finite
 from darkrun.support.errors import ArgumentError, LimitError, PathLike, listed, warn
 from darkrun.support.limits import MEMORY, allocating
 from darkrun.support.locks import ForkSafe
@@ -139,7 +139,8 @@ class Engine:
         wrt: int | None = None,
     ) -> Floats:
         """Take ``grads``, one for each output of ``forward``, back to the input or to ``wrt``."""
-        indexes, at = self.layer_indexes(layers), None if wrt is None else _index(self.graph, wrt)
+        indexes = self.layer_indexes(layers)
+        at = None if wrt is None else self.layer_indexes([wrt])[0]
         for index, layer in enumerate(self.graph.layers):
             if isinstance(layer, Recurrent):
                 cure = "gradients need a network without recurrent layers"
@@ -239,23 +240,14 @@ def layer_indexes(graph: Graph, layers: Iterable[int] | None) -> tuple[int, ...]
         return graph.outputs
     if not np.iterable(layers):
         raise ArgumentError(f"layers is {layers!r}", "give a list, such as [0, -1]")
-    return tuple(_index(graph, index) for index in layers)
-
-
-def _index(graph: Graph, index: Any) -> int:
-    count = len(graph.layers)
-    counts = isinstance(index, numbers.Integral) and not isinstance(index, bool)
-    if not counts or not -count <= int(index) < count:
-        cure = f"use 0 to {count - 1}, or -1 for the last"
-        raise ArgumentError(f"there is no layer {index!r}", cure, graph.path)
-    return int(index) % count
+    return tuple(layer_index(index, len(graph.layers), graph.path) for index in layers)
 
 
 def in_float32(engine: Self) -> Self:
     """The same network at full precision. Its plans stay with ``engine``, for the next time."""
     if engine.precision == "float32":
         return engine
-    engine._current()
+    engine._current()  # Else the copy would redo an edit's folding, and keep it to itself.
     exact = copy.copy(engine)
     exact.backend = replace(engine.backend, precision="float32")
     return exact

@@ -14,7 +14,8 @@ from darkrun.backends import Backend, default_precision
 from darkrun.engine import in_float32
 from darkrun.explain import explaining
 from darkrun.graph.editing import origins_inserting, origins_removing
-from darkrun.graph.graph import Graph, Size, as_size, read_cfg, same_classes
+from darkrun.graph.graph import Graph, Size, as_size, same_classes
+from darkrun.graph.reading import read_cfg
 from darkrun.media.pictures import Picture, read_pixels, source_of
 from darkrun.media.sources import find, with_copies
 from darkrun.pipeline import questions

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from darkrun.cli import options
-from darkrun.graph.graph import Graph, Size, read_cfg
+from darkrun.graph.graph import Graph, Size
 from darkrun.graph.layers.heads import Yolo
+from darkrun.graph.reading import read_cfg
 from darkrun.graph.refitting import anchored_heads, anchors_text, class_path
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ import click
 
 from darkrun.cli import options
 from darkrun.cli.terminal import counted
-from darkrun.graph.graph import Size, read_cfg
+from darkrun.graph.graph import Size
+from darkrun.graph.reading import read_cfg
 
 
 @click.command("bench")

@@ -10,7 +10,8 @@ from darkrun.cli import options
 from darkrun.cli.terminal import complain, counted
 from darkrun.formats.names import blank_line_note, read_names
 from darkrun.graph.comparing import differences
-from darkrun.graph.graph import read_cfg, same_classes
+from darkrun.graph.graph import same_classes
+from darkrun.graph.reading import read_cfg
 from darkrun.support.errors import DataError, listed, printable
 
 

@@ -8,7 +8,8 @@ import click
 
 from darkrun.cli import options
 from darkrun.formats.files import write_text
-from darkrun.graph.graph import Graph, Size, read_cfg
+from darkrun.graph.graph import Graph, Size
+from darkrun.graph.reading import read_cfg
 from darkrun.support.errors import printable
 
 _DRAWINGS = {".svg": Graph.to_svg, ".html": Graph.to_html, ".htm": Graph.to_html}

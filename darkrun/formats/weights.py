@@ -12,6 +12,8 @@ from darkrun.formats.files import reading
 from darkrun.formats.sniff import WEIGHTS, identify
 from darkrun.support.errors import PathLike, WeightsError
 
+SHORT_HEADER_BYTES = 16  # Before version 0.2, which counts the pictures seen in 64 bits.
+
 _NOT_WEIGHTS_CURE = "give the .weights file that Darknet saved"
 
 
@@ -46,7 +48,7 @@ class WeightsFile:
 
     def with_short_count(self) -> "WeightsFile":
         """In a transposed file, pjreddie's Darknet counts the pictures seen in 32 bits."""
-        self.stream.seek(16)
+        self.stream.seek(SHORT_HEADER_BYTES)
         return replace(self, header=replace(self.header, seen=self.header.seen & 0xFFFFFFFF))
 
 

@@ -17,7 +17,7 @@ MOST_WARNINGS = 20
 
 
 @dataclass(frozen=True)
-class Source:
+class Cfg:
     """The sections of a cfg, to be assembled at its own size or at another."""
 
     sections: Sequence[Section]
@@ -45,17 +45,17 @@ class Source:
         return True
 
 
-def assemble(source: Source, size: tuple[int, int] | None = None) -> Assembly:
-    _require_darknet(source.sections, source.path)
-    assembly = source.start(size)
+def assemble(cfg: Cfg, size: tuple[int, int] | None = None) -> Assembly:
+    _require_darknet(cfg.sections, cfg.path)
+    assembly = cfg.start(size)
     try:
-        source.add_layers(assembly)
+        cfg.add_layers(assembly)
     except CfgError as error:
         cure = None
         if isinstance(error, TooSmallError):
-            cure = _larger_size(assembly, source)
+            cure = _larger_size(assembly, cfg)
         elif isinstance(error, SizeError):
-            cure = _nearest_sizes(assembly, source)
+            cure = _nearest_sizes(assembly, cfg)
         cure = cure or error.cure + suspect([*assembly.doubts, *assembly.attempt.doubts], error)
         raise type(error)(error.cause, cure, error.path, error.line) from None
     return assembly
@@ -74,16 +74,16 @@ def _require_darknet(sections: Sequence[Section], path: PathLike | None) -> None
         layer_type(section, path)
 
 
-def _larger_size(failed: Assembly, source: Source) -> str | None:
+def _larger_size(failed: Assembly, cfg: Cfg) -> str | None:
     _, height, width = failed.input_shape
     sizes = ((width << doublings, height << doublings) for doublings in range(1, 10))
-    size = next(filter(source.fits, sizes), None)
+    size = next(filter(cfg.fits, sizes), None)
     if size is None:
         return None
     return f"use a smaller window, more padding, or a larger input, such as {size[0]}x{size[1]}"
 
 
-def _nearest_sizes(failed: Assembly, source: Source) -> str | None:
+def _nearest_sizes(failed: Assembly, cfg: Cfg) -> str | None:
     """The nearest sizes at which every layer fits, found by trying them."""
     _, height, width = failed.input_shape
     for factor in (*range(1, 9), 16, 32):  # The failing layer, or a later one, may shrink further.
@@ -91,7 +91,7 @@ def _nearest_sizes(failed: Assembly, source: Source) -> str | None:
         below = max(width // step_x, 1) * step_x, max(height // step_y, 1) * step_y
         above = -(-width // step_x) * step_x, -(-height // step_y) * step_y
         sizes = dict.fromkeys([below, above])
-        if all(map(source.fits, sizes)):
+        if all(map(cfg.fits, sizes)):
             multiple = f"{step_x}" if step_x == step_y else f"{step_x} and {step_y}"
             nearest = listed((f"{w}x{h}" for w, h in sizes), "or")
             return (

@@ -3,7 +3,6 @@
 Each function takes the sections, ``[net]`` first, and gives the new ones assembled.
 """
 
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -14,7 +13,8 @@ from darkrun.graph.keywords import as_options, as_written, refuse_mistakes, unme
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.convolution import Convolutional
 from darkrun.graph.layers.joining import Route
-from darkrun.support.errors import ArgumentError, CfgError, warn
+from darkrun.support.arguments import is_whole
+from darkrun.support.errors import ArgumentError, CfgError, PathLike, warn
 
 Changes = Mapping[int | str, Mapping[str, object]]  # The builder's keywords, by layer or "net".
 Origins = Sequence[int | None]  # For each new layer, its old index. None for one that is inserted.
@@ -30,33 +30,31 @@ _NAMING_KEYS = {
 _NET = -1  # Layer i is section i + 1.
 
 
-def whole_number_in(value: object, allowed: range) -> int | None:
-    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    return int(value) if is_whole and int(value) in allowed else None  # type: ignore[call-overload]
-
-
-def _index(given: object, count: int, or_end: bool = False) -> int:
-    index = whole_number_in(given, range(-count, count + or_end))
-    if index is None:
-        cure = f"use 0 to {count - 1 + or_end}, or -1 for the last"
-        raise ArgumentError(f"there is no layer {given!r}", cure)
-    return index + count if index < 0 else index
+def layer_index(
+    given: object, count: int, path: PathLike | None = None, or_end: bool = False
+) -> int:
+    """One of ``count`` layers, counted from the start. ``or_end`` allows the place after them."""
+    last = count if or_end else count - 1
+    if not (is_whole(given) and -count <= int(given) <= last):
+        cure = f"use 0 to {last}, or -1 for the last"
+        raise ArgumentError(f"there is no layer {given!r}", cure, path)
+    return int(given) + count if int(given) < 0 else int(given)
 
 
 def origins_inserting(count: int, index: int) -> Origins:
-    place = _index(index, count, or_end=True)
+    place = layer_index(index, count, or_end=True)
     return [*range(place), None, *range(place, count)]
 
 
 def origins_removing(count: int, indexes: Iterable[int]) -> list[int]:
-    removed = {_index(index, count) for index in indexes}
+    removed = {layer_index(index, count) for index in indexes}
     return [index for index in range(count) if index not in removed]
 
 
 def edit(sections: Sequence[Section], changes: Changes) -> Assembly:
     count = len(sections) - 1
-    by_index = {_NET if at == "net" else _index(at, count): keys for at, keys in changes.items()}
-    return _assembled(sections, range(count), by_index)
+    indexes = [_NET if at == "net" else layer_index(at, count) for at in changes]
+    return _assembled(sections, range(count), dict(zip(indexes, changes.values(), strict=True)))
 
 
 def insert(
@@ -73,7 +71,7 @@ def remove(sections: Sequence[Section], indexes: Iterable[int]) -> Assembly:
 
 
 def cut(sections: Sequence[Section], layers: Sequence[Layer], count: int) -> Assembly:
-    if whole_number_in(count, range(1, len(layers) + 1)) is None:
+    if not (is_whole(count) and 1 <= int(count) <= len(layers)):
         cure = f"give the number of layers to keep, from 1 to {len(layers)}"
         raise ArgumentError(f"the network cannot be cut at {count!r}", cure)
     # A later route may be all that cancels bin_output, and the activation must outlast it.
@@ -134,6 +132,7 @@ def _append(
 
 
 def _known(keys: Keys, keywords: Mapping[str, object]) -> set[str]:
+    """The causes of doubt, and the unread keys, that a section had before the edit."""
     return {doubt.cause for doubt in keys.doubts} | (set(keys.unread) - keywords.keys())
 
 

@@ -1,6 +1,5 @@
 """The graph: an input shape and layers, with the sections that they came from."""
 
-import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,14 +9,12 @@ from darkrun.formats.cfg import (
     Section,
     format_sections,
     format_with_comments,
-    parse_sections,
-    read_sections,
 )
 from darkrun.formats.weights import Header
-from darkrun.graph import catalog, dialects, editing, refitting
+from darkrun.graph import editing, refitting
 from darkrun.graph.assemble import Assembly
-from darkrun.graph.diagnose import Source, assemble, report
-from darkrun.graph.keys import SizeDoubt, SizeError, counted
+from darkrun.graph.diagnose import Cfg, assemble, report
+from darkrun.graph.keys import SizeDoubt
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.heads import Head
 from darkrun.graph.layers.rearranging import Cost
@@ -25,7 +22,8 @@ from darkrun.graph.page import graph_page
 from darkrun.graph.picture import Picture, title_of
 from darkrun.graph.shape import Shape
 from darkrun.graph.summary import head_line, layer_table
-from darkrun.support.errors import ArgumentError, CfgError, DarkrunError, PathLike
+from darkrun.support.arguments import is_whole
+from darkrun.support.errors import ArgumentError, CfgError, PathLike, counted
 
 Size = int | tuple[int, int]  # One side of a square, or (width, height).
 
@@ -85,12 +83,9 @@ class Graph:
     @property
     def classes(self) -> int:
         """How many classes the heads find, or how many values the last layer gives."""
-        heads = self.heads.values()
-        return (
-            max(head.classes for head in heads)
-            if heads
-            else self.layers[self.outputs[0]].shape.size
-        )
+        if self.heads:
+            return max(head.classes for head in self.heads.values())
+        return self.layers[self.outputs[0]].shape.size
 
     def line(self, index: int) -> int | None:
         """The line of the cfg on which layer ``index`` begins."""
@@ -115,7 +110,7 @@ class Graph:
         net, *sections = written.sections
         net = net.updated({"channels": written.input_shape.c})  # A flat input has no such key.
         net = replace(net, options=tuple(o for o in net.options if o.key != "inputs"))
-        assembly = assemble(Source([net, *sections], self.path, written.layers), (width, height))
+        assembly = assemble(Cfg([net, *sections], self.path, written.layers), (width, height))
         resized = Graph(assembly, as_written=written)
         for index, (old, new) in enumerate(zip(self.layers, resized.layers, strict=True)):
             if old.arrays != new.arrays:
@@ -204,77 +199,7 @@ def as_size(size: object) -> tuple[int, int]:
     """(width, height), checked."""
     given: Any = size.tolist() if hasattr(size, "tolist") else size  # From NumPy.
     sides = given if isinstance(given, Sequence) else (given, given)
-    if len(sides) != 2 or not all(map(_is_side, sides)):
+    if len(sides) != 2 or not all(is_whole(side) and int(side) > 0 for side in sides):
         cure = "give whole numbers above 0, such as 608 or (608, 352) for width and height"
         raise ArgumentError(f"{size!r} is not a size", cure)
     return int(sides[0]), int(sides[1])
-
-
-def _is_side(side: object) -> bool:
-    return isinstance(side, numbers.Integral) and not isinstance(side, bool) and int(side) > 0
-
-
-def read_cfg(path: PathLike, *, size: Size | None = None, dialect: str = "alexeyab") -> Graph:
-    """Read a cfg file, or a built-in model by its name, optionally at another input size.
-
-    ``dialect`` is the fork of Darknet that trained it: "alexeyab", "hank-ai" or "pjreddie".
-    """
-    path = catalog.find_cfg(path)
-    return _graph(read_sections(path), path, size, dialect)
-
-
-def parse_cfg(text: str, *, size: Size | None = None, dialect: str = "alexeyab") -> Graph:
-    """Read the text of a cfg."""
-    if not isinstance(text, str):
-        raise ArgumentError(f"the cfg is a {type(text).__name__}", "give text, or use read_cfg")
-    if "\n" not in text and text.endswith(".cfg"):
-        raise CfgError("this is the path of a cfg, not its text", "use read_cfg", text)
-    return _graph(parse_sections(text, "<cfg>"), "<cfg>", size, dialect)
-
-
-def in_dialect(sections: Sequence[Section], path: PathLike | None, dialect: str) -> Graph | None:
-    """What that fork would build of these sections, if anything. It gives no warning."""
-    try:
-        return Graph(assemble(Source(dialects.respelled(sections, dialect, path)[0], path)))
-    except DarkrunError:
-        return None
-
-
-def _graph(sections: list[Section], path: PathLike, size: Size | None, dialect: str) -> Graph:
-    respelled, doubts = dialects.respelled(sections, dialect, path)
-    wanted = None if size is None else as_size(size)
-    try:
-        assembly = _assembly(Source(respelled, path), wanted)
-    except CfgError as error:
-        if dialect == "alexeyab" and (fork := _fork_that_builds(sections, path)):
-            cure = f"{error.cure}; {fork}'s Darknet accepts this cfg: {dialects.flag_for(fork)}"
-            raise type(error)(error.cause, cure, error.path, error.line) from None
-        raise
-    written = Graph(assembly)
-    doubts += assembly.doubts
-    if dialect == "alexeyab":
-        doubts = dialects.naming_dialects(doubts, sections, path)
-    elif dialect == "pjreddie":  # Its key stays only where some layer depends on it.
-        net, *layers = respelled
-        plain = in_dialect([net.updated({"arithmetic": None}), *layers], path, "alexeyab")
-        written = plain if plain == written else written
-    graph = written if wanted is None else written.resize(*wanted)
-    report(d for d in doubts if graph is written or not isinstance(d, SizeDoubt))
-    return graph
-
-
-def _assembly(source: Source, wanted: tuple[int, int] | None) -> Assembly:
-    try:
-        return assemble(source)
-    except SizeError:
-        if wanted is None:
-            raise
-        return assemble(source, wanted)  # It may work only at a size that its caller chooses.
-
-
-def _fork_that_builds(sections: list[Section], path: PathLike) -> str | None:
-    """Not one that gets past a fault by ignoring a key."""
-    for fork in dialects.DIALECTS[1:]:
-        if in_dialect(sections, path, fork) and not dialects.respelled(sections, fork, path)[1]:
-            return fork
-    return None

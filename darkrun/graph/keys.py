@@ -38,6 +38,7 @@ HEAD_KEYS = {"anchors", "mask", "new_coords", "nms_kind", "scale_x_y", "tree", "
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _FLOAT = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _COMMENT = re.compile(r"#|;|//")
+# A stranger is a key that neither inference nor training reads.
 _MOST_STRANGERS = 50  # In one section. Guessing what each was meant to be is slow.
 
 
@@ -62,11 +63,6 @@ def float32(value: float) -> float:
         return float(struct.unpack("f", struct.pack("f", value))[0])
     except OverflowError:
         return math.copysign(math.inf, value)
-
-
-def counted(count: int, noun: str) -> str:
-    """``1 class``, ``2 classes``."""
-    return f"{count} {noun}" + ("es" if noun[-1] in "sx" else "s") * (count != 1)
 
 
 def closest(word: str, known: Collection[str], cutoff: float = 0.75) -> str | None:
@@ -155,10 +151,10 @@ class Keys:
         # Anchors past the last pair are never read, so a comma at their end does no harm.
         meant = _COMMENT.split(option.written or "")[0].rstrip(", " if key == "anchors" else "")
         read = values[: meant.count(",") + 1] if key == "anchors" else values
-        if [_as_written(item) for item in meant.split(",")] != read:
+        if [_apparent(item) for item in meant.split(",")] != read:
             cause = f"{key}={quoted(option.written or '')} is read as {_shown(values)}"
             for item, value in zip(meant.split(","), values, strict=False):
-                if len(values) > 8 and _as_written(item) != value:  # Too long to show whole.
+                if len(values) > 8 and _apparent(item) != value:  # Too long to show whole.
                     cause = f"{key} holds '{quoted(item.strip())}', which is read as {value:g}"
                     break
             self.doubt(key, cause, "write numbers between commas, and comments on their own lines")
@@ -236,7 +232,7 @@ class Keys:
         if abs(exact) >= (2**31 if kind is int else 1e38):
             raise self.error(option.key, f"{option.key}={quoted(text)} is too large", "correct it")
         value = kind(exact if kind is int else float32(exact))
-        if alone and _as_written(_COMMENT.split(option.written or "")[0]) != value:
+        if alone and _apparent(_COMMENT.split(option.written or "")[0]) != value:
             cause = f"{option.key}={quoted(option.written or '')} is read as {value:g}"
             self.doubt(option.key, cause, f"write a plain {'whole ' * (kind is int)}number")
         return value
@@ -250,9 +246,9 @@ def _meant(option: Option) -> str:
     return _COMMENT.split(option.value)[0]
 
 
-def _as_written(text: str) -> float | None:
+def _apparent(text: str) -> float | None:
     """The number that a person would read here, if any."""
     text = text.strip().removesuffix("f")
-    if _INTEGER.fullmatch(text) and abs(float(text)) > 2**24:
+    if _INTEGER.fullmatch(text) and abs(float(text)) > 2**24:  # float32 would round it.
         return float(text)
     return float32(float(text)) if _FLOAT.fullmatch(text) else None

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from darkrun.graph.keys import counted
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.heads import Head
 from darkrun.graph.layers.joining import Route
 from darkrun.graph.shape import Shape
 from darkrun.graph.summary import geometry, notes
-from darkrun.support.errors import PathLike, quoted
+from darkrun.support.errors import PathLike, counted, quoted
 from darkrun.support.markup import (
     BLUE,
     GREEN,

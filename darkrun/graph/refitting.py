@@ -6,8 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from darkrun.formats.cfg import Section
-from darkrun.graph.editing import whole_number_in
-from darkrun.graph.keys import Keys, counted
+from darkrun.graph.keys import Keys
 from darkrun.graph.keywords import as_written
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.convolution import Connected, Convolutional
@@ -16,7 +15,8 @@ from darkrun.graph.layers.joining import Route
 from darkrun.graph.layers.normalizing import Activation, BatchNorm, Softmax
 from darkrun.graph.layers.pooling import AvgPool, MaxPool
 from darkrun.graph.layers.rearranging import Empty
-from darkrun.support.errors import ArgumentError, CfgError
+from darkrun.support.arguments import is_whole
+from darkrun.support.errors import ArgumentError, CfgError, counted
 
 Changes = dict[int | str, dict[str, object]]
 
@@ -49,7 +49,7 @@ def _feeding(layers: Sequence[Layer], output: int, channels: int) -> Changes:
 def for_classes(
     sections: Sequence[Section], layers: Sequence[Layer], outputs: Iterable[int], classes: int
 ) -> Changes:
-    if whole_number_in(classes, range(1, 2**31)) is None:
+    if not (is_whole(classes) and 1 <= int(classes) < 2**31):
         raise ArgumentError(f"classes is {classes!r}", "give a whole number of at least 1")
     changes: Changes = {}
     for index in outputs:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from darkrun.graph.keys import counted
 from darkrun.graph.layer import Layer
 from darkrun.graph.layers.convolution import Sliding
 from darkrun.graph.layers.heads import Head
+from darkrun.support.errors import counted
 
 _COLUMNS = {
     "#": ">",

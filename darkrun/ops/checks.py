@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from darkrun.graph.shape import Pair, Shape, Window
-from darkrun.support.arguments import as_array, as_floats, whole_number
+from darkrun.support.arguments import whole_number
+from darkrun.support.arrays import as_array, as_floats
 from darkrun.support.errors import ArgumentError
 from darkrun.support.limits import MEMORY, TENSOR, allocating
 from darkrun.weights.values import Floats

@@ -14,7 +14,8 @@ from darkrun.native.tape import call
 from darkrun.ops.calls import FOLD, UNFOLD, Permute, Slide
 from darkrun.ops.checks import Sides, as_batch, as_pair, as_shape, positions, zeros
 from darkrun.program import primitives
-from darkrun.support.arguments import as_array, as_floats, whole_number
+from darkrun.support.arguments import whole_number
+from darkrun.support.arrays import as_array, as_floats
 from darkrun.support.errors import ArgumentError, CfgError
 from darkrun.weights.values import Floats
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from darkrun.formats.files import write_text
-from darkrun.graph.keys import counted
 from darkrun.graph.picture import title_of
 from darkrun.media.inputs import Inputs
 from darkrun.media.sources import suffix
@@ -12,7 +11,7 @@ from darkrun.scoring.accuracy import LEVELS, ClassifierAccuracy, DetectorAccurac
 from darkrun.scoring.charts import Line, Mark, Photo, area_chart, chart
 from darkrun.scoring.comparison import Accuracy, Trial, best_of, comparison_table
 from darkrun.scoring.mistakes import CORRECT, DIFFICULT, KINDS, NEAR, Confusion, JudgedBox
-from darkrun.support.errors import OutputError, PathLike, quoted
+from darkrun.support.errors import OutputError, PathLike, counted, quoted
 from darkrun.support.markup import (
     BLUE,
     GREEN,

@@ -25,6 +25,12 @@ def listed(items: Iterable[object], last: str = "and") -> str:
     return f"{', '.join(head)} {last} {tail}" if head else tail
 
 
+def counted(count: int, noun: str) -> str:
+    """``1 class``, ``2 classes``, ``1,200 pictures``."""
+    ending = "es" if noun[-1] in "sx" else "s"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
 class _Message(Exception):
     def __init__(
         self, cause: str, cure: str = "", path: PathLike | None = None, line: int | None = None

@@ -9,8 +9,7 @@ from pathlib import Path
 from darkrun.formats.names import blank_line_note, read_names
 from darkrun.graph.catalog import builtin_names_file, is_builtin
 from darkrun.graph.graph import Graph
-from darkrun.graph.keys import counted
-from darkrun.support.errors import ArgumentError, PathLike, WeightsError, listed, warn
+from darkrun.support.errors import ArgumentError, PathLike, WeightsError, counted, listed, warn
 from darkrun.weights import published
 
 Names = PathLike | Iterable[str]

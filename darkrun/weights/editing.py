@@ -16,14 +16,14 @@ from darkrun.graph.layers.normalizing import Softmax
 from darkrun.graph.refitting import class_path
 from darkrun.support.errors import ArgumentError
 from darkrun.weights.values import (
-    Arrays,
     Floats,
     Weights,
+    fit_layer,
     initial_values,
+    owned_weights,
     role,
     room_for_weights,
 )
-from darkrun.weights.watching import WatchedArrays
 
 
 class Model(NamedTuple):
@@ -39,24 +39,14 @@ def carried(old: Model, graph: Graph, origins: editing.Origins | None = None) ->
         for index, layer in enumerate(graph.layers):
             origin = index if origins is None else origins[index]
             kept = {} if origin is None else given[origin]
-            fits = {name: values.shape for name, values in kept.items()} == {
-                array.name: array.shape for array in layer.arrays
-            }
+            fits = fit_layer(kept, layer)
             if layer.arrays and (not fits or origin in old.weights.invented):
                 invented.add(index)
-            layers.append(
-                {
-                    array.name: kept[array.name].copy() if fits else _untrained(array, rng)
-                    for array in layer.arrays
-                }
-            )
+            if fits:
+                layers.append({array.name: kept[array.name].copy() for array in layer.arrays})
+            else:
+                layers.append({array.name: _untrained(array, rng) for array in layer.arrays})
     return Model(graph, owned_weights(layers, old.weights.seen, invented))
-
-
-def owned_weights(layers: Iterable[Arrays], seen: int, invented: Iterable[int]) -> Weights:
-    """Weights of arrays that nothing else refers to."""
-    watched = tuple(WatchedArrays(arrays, owned=True) for arrays in layers)
-    return Weights(watched, seen, frozenset(invented))
 
 
 def _untrained(array: Array, rng: np.random.Generator) -> Floats:
@@ -100,19 +90,22 @@ def keep_classes(model: Model, kept: Sequence[int]) -> Model:
         raise ArgumentError("there are no classes to keep", "name at least one")
     graph, weights = _unflipped(model)
     paths = {output: class_path(graph.layers, output) for output in graph.outputs}
-    layers, counters = weights.unwatched(), {}
+    changing = {index for path in paths.values() for index in path}
+    whole, layers, counters = weights.unwatched(), weights.unwatched(), {}
     for output, path in paths.items():
-        _require_separable(graph, path, kept, {i for one in paths.values() for i in one})
+        _require_separable(graph, path, kept, changing)
         rows = _rows(graph.layers[output], kept)
         for index in path:
-            layers[index] = {name: v[rows] for name, v in weights.unwatched()[index].items()}
-        counts = Keys(graph.sections[output + 1], None).numbers("counters_per_class", int, True)
+            layers[index] = {name: values[rows] for name, values in whole[index].items()}
+        keys = Keys(graph.sections[output + 1], None)
+        counts = keys.numbers("counters_per_class", int, comments=True)
         if counts and len(counts) > max(kept):
             counters[output] = [counts[class_id] for class_id in kept]
     smaller = graph.with_classes(len(kept))
     for output, counts in counters.items():
         smaller = smaller.edit(output, counters_per_class=counts)
-    return carried(Model(smaller, owned_weights(layers, weights.seen, weights.invented)), smaller)
+    kept_weights = owned_weights(layers, weights.seen, weights.invented)
+    return carried(Model(smaller, kept_weights), smaller)  # Which copies the other layers' arrays.
 
 
 def _rows(end: Layer, kept: Sequence[int]) -> list[int]:

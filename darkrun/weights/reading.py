@@ -4,24 +4,25 @@ from itertools import accumulate
 
 import numpy as np
 
-from darkrun.formats.weights import WeightsFile, open_weights
+from darkrun.formats.weights import SHORT_HEADER_BYTES, WeightsFile, open_weights
 from darkrun.graph.dialects import flag_for
-from darkrun.graph.graph import Graph, in_dialect
+from darkrun.graph.graph import Graph
 from darkrun.graph.layer import Array
 from darkrun.graph.layers.convolution import Connected, Convolutional
 from darkrun.graph.layers.heads import Detection, Head
+from darkrun.graph.reading import in_dialect
 from darkrun.support.errors import PathLike, WeightsError
 from darkrun.weights.values import (
     Floats,
     Weights,
     initial_values,
     is_drawn,
+    owned_weights,
     random_values,
     role,
     room_for_weights,
     stored_arrays,
 )
-from darkrun.weights.watching import WatchedArrays
 
 EPSILON = 1e-5  # Added to the variance in batch normalisation.
 OUTER_EPSILON = 1e-6  # What pjreddie's Darknet adds to its root instead.
@@ -31,21 +32,20 @@ def read_weights(graph: Graph, source: PathLike | bytes, allow_partial: bool = F
     rng = np.random.default_rng(0)
     layers, invented = [], set()
     with room_for_weights(graph), open_weights(source) as file:
-        if file.header.transposed and file.size == 16 + 4 * graph.params:
+        if file.header.transposed and file.size == SHORT_HEADER_BYTES + 4 * graph.params:
             file = file.with_short_count()
         if not allow_partial:
             _require_size(graph, file)
         for index, layer in enumerate(graph.layers):
             arrays, stored = {}, stored_arrays(layer)
             for array in layer.arrays:
-                values = (
-                    _read(file, array, index) if array in stored else initial_values(array, rng)
-                )
-                if values is None or (array not in stored and is_drawn(array)):
+                in_file = array in stored
+                values = _read(file, array, index) if in_file else initial_values(array, rng)
+                if values is None or (not in_file and is_drawn(array)):
                     invented.add(index)
                 arrays[array.name] = random_values(array, rng) if values is None else values
-            layers.append(WatchedArrays(arrays, owned=True))
-    return Weights(tuple(layers), file.header.seen, frozenset(invented), file.name)
+            layers.append(arrays)
+    return owned_weights(layers, file.header.seen, invented, file.name)
 
 
 def _read(file: WeightsFile, array: Array, index: int) -> Floats | None:
@@ -79,7 +79,7 @@ def _require_size(graph: Graph, file: WeightsFile) -> None:
     short = next((index for index, end in enumerate(ends) if end > file.size), None)
     if short is not None:
         cause += f", so it ends {'before' if file.size in ends else 'in'} layer {short}"
-    if file.size - needed == 4 and start == 16:
+    if file.size - needed == 4 and start == SHORT_HEADER_BYTES:
         cause += (
             f": its header gives version {file.header.major}.{file.header.minor}, which has 16 "
             "bytes, but its size fits one of 20, so Darknet would read every weight one place off"

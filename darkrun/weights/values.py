@@ -1,24 +1,23 @@
 """Weights in memory."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from darkrun.formats.files import replacing
 from darkrun.formats.weights import Header
 from darkrun.graph.graph import Graph
 from darkrun.graph.layer import Array, Layer
 from darkrun.support.arguments import whole_number
+from darkrun.support.arrays import Floats as Floats
 from darkrun.support.errors import ArgumentError, PathLike, WeightsError
 from darkrun.support.limits import MEMORY, allocating
 from darkrun.weights.watching import WatchedArrays
 
-Floats = NDArray[np.float32]
 Arrays = Mapping[str, Floats]
 
 # What Darknet starts from. It draws the rest at random.
@@ -59,14 +58,30 @@ class Weights:
             cause = f"the weights are for {len(self.layers)} layers, not {len(graph.layers)}"
             raise WeightsError(cause, cure, self.path)
         for index, (layer, arrays) in enumerate(zip(graph.layers, self.unwatched(), strict=True)):
-            given = {name: values.shape for name, values in arrays.items()}
-            if given != {array.name: array.shape for array in layer.arrays}:
+            if not fit_layer(arrays, layer):
                 raise WeightsError(f"the weights do not fit layer {index}", cure, self.path)
 
     def save(self, graph: Graph, path: PathLike) -> None:
         self.require_fit(graph)
         with replacing(path) as draft:
             write_weights(graph, self, draft)
+
+
+def owned_weights(
+    layers: Iterable[Arrays],
+    seen: int = 0,
+    invented: Iterable[int] = (),
+    path: PathLike | None = None,
+) -> Weights:
+    """Weights of arrays that nothing else refers to, which therefore need no watching yet."""
+    watched = tuple(WatchedArrays(arrays, owned=True) for arrays in layers)
+    return Weights(watched, seen, frozenset(invented), path)
+
+
+def fit_layer(arrays: Arrays, layer: Layer) -> bool:
+    """Whether they have the names and shapes that the layer needs."""
+    given = {name: values.shape for name, values in arrays.items()}
+    return given == {array.name: array.shape for array in layer.arrays}
 
 
 def write_weights(graph: Graph, weights: Weights, path: Path) -> None:
@@ -101,6 +116,7 @@ def initial_values(array: Array, rng: np.random.Generator) -> Floats:
 
 
 def is_drawn(array: Array) -> bool:
+    """Whether Darknet starts it at random."""
     return role(array) not in _INITIAL
 
 
@@ -109,7 +125,7 @@ def random_values(array: Array, rng: np.random.Generator) -> Floats:
     values = rng.random(array.shape, np.float32)
     values -= 0.5
     if role(array) in ("weights", "matrix"):
-        values *= math.sqrt(14 * array.shape[0] / array.size)
+        values *= math.sqrt(14 * array.shape[0] / array.size)  # A variance of 7/6 over fan-in.
     elif role(array) in ("bias", "mean"):
         values *= 0.3
     else:
@@ -131,4 +147,4 @@ def random_weights(graph: Graph, *, seed: int = 0) -> Weights:
         }
 
     with room_for_weights(graph):
-        return Weights(tuple(WatchedArrays(draw(layer), owned=True) for layer in graph.layers))
+        return owned_weights(map(draw, graph.layers))

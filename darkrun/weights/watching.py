@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
+from darkrun.support.arrays import Floats
 from darkrun.support.locks import ForkSafe
-
-Floats = NDArray[np.float32]
 
 _lending = ForkSafe()
 

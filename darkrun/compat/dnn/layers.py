@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from darkrun.compat.unsupported import unsupported
 from darkrun.engine import Engine
-from darkrun.graph.diagnose import Source, assemble
+from darkrun.graph.diagnose import Cfg, assemble
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.convolution import Connected, Convolutional
 from darkrun.graph.layers.heads import Detection, Head, Yolo
@@ -149,7 +149,7 @@ def cut_short(engine: Engine, step: Layer) -> Engine:
         if isinstance(earlier, Convolutional) and not earlier.bin_output:
             # The route or shortcut that overruled the key may be among the layers cut off.
             sections[place] = sections[place].updated({"bin_output": 0})
-    short = Graph(assemble(Source([net, *sections], graph.path)))
+    short = Graph(assemble(Cfg([net, *sections], graph.path)))
     kept = {array.name: arrays[array.name] for array in short.layers[index].arrays}
     weights = Weights((*engine.weights.layers[:index], kept))
     return Engine(short, weights, engine.backend)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from darkrun.compat.dnn.net import Net
 from darkrun.compat.dnn.opencv import opencv_dnn
 from darkrun.formats.text import decode_text
-from darkrun.graph.graph import parse_cfg, read_cfg
+from darkrun.graph.reading import parse_cfg, read_cfg
 from darkrun.support.errors import ArgumentError, PathLike
 from darkrun.weights.companions import find_weights
 from darkrun.weights.reading import read_weights

@@ -31,7 +31,7 @@ _ALIASES = {
     "lrn": "normalization",
     "silence": "empty",
 }
-_DIALECTS = {
+_OTHER_TOOLS_SECTIONS = {
     "YOLOR's PyTorch loader": "implicit_add implicit_mul implicit_cat shift_channels "
     "control_channels shift_channels_2d control_channels_2d alternate_channels select_channels",
     "YOLOv5 and its converters": "focus bottleneck bottleneckcsp c3 spp sppf concat detect "
@@ -53,9 +53,8 @@ def layer_type(section: Section, path: PathLike | None) -> type[Layer]:
     if name == "net":
         raise CfgError("this is a second [net]", "keep one, at the top", path, section.line)
     cause = f"unknown section [{quoted(section.name)}]"
-    owner = next((tool for tool, names in _DIALECTS.items() if name in names.split()), None)
-    if owner:
-        cause += f", which is not Darknet's: it belongs to {owner}"
+    if owners := [tool for tool, names in _OTHER_TOOLS_SECTIONS.items() if name in names.split()]:
+        cause += f", which is not Darknet's: it belongs to {owners[0]}"
         cure = "run this model with the tool that it was written for"
     elif meant := closest(name, LAYER_TYPES):
         cure = f"did you mean [{LAYER_TYPES[meant].kind}]?"

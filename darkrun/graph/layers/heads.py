@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from darkrun.formats.tree import Tree
-from darkrun.graph.keys import DefaultDoubt, Keys, counted, float32
+from darkrun.graph.keys import DefaultDoubt, Keys, float32
 from darkrun.graph.layer import Layer, Place
 from darkrun.graph.layers.convolution import Connected, Convolutional
 from darkrun.graph.layers.normalizing import read_tree_key
 from darkrun.graph.shape import Pair, Shape
-from darkrun.support.errors import CfgError
+from darkrun.support.errors import CfgError, counted
 from darkrun.support.limits import CHANNELS
 
 Anchors = tuple[tuple[float, float], ...]

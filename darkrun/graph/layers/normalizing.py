@@ -108,7 +108,7 @@ class Softmax(Layer):
         return self.source.flat
 
 
-def read_tree_key(keys: Keys, count: int, counted: str) -> Tree | None:
+def read_tree_key(keys: Keys, count: int, unit: str) -> Tree | None:
     """The tree that the section names, which must have ``count`` classes."""
     option = keys.option("tree")
     if option is None:
@@ -119,6 +119,6 @@ def read_tree_key(keys: Keys, count: int, counted: str) -> Tree | None:
         raise keys.error("tree", f"the tree {quoted(option.value, 200)} does not exist", cure)
     tree = read_tree(path)
     if len(tree.parents) != count:
-        cause = f"the tree has {len(tree.parents)} classes, but there are {count} {counted}"
+        cause = f"the tree has {len(tree.parents)} classes, but there are {count} {unit}"
         raise keys.error("tree", cause, "give the tree that the network was trained with")
     return tree
