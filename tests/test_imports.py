@@ -26,7 +26,7 @@ FLOW = """
     scoring explain pytorch
     network
     __init__
-    jobs export timing
+    jobs export compiling
     compat timing server
     cli
     __main__

@@ -15,7 +15,7 @@ import click
 
 from darkrun import __version__
 from darkrun.cli import options
-from darkrun.cli.terminal import complain, keep_every_letter
+from darkrun.cli.terminal import bar_for_compiling, complain, keep_every_letter
 from darkrun.support.errors import DarkrunError, DarkrunWarning
 
 COMMANDS = (
@@ -28,6 +28,7 @@ COMMANDS = (
     "anchors",
     "bench",
     "pull",
+    "compile",
     "explain",
     "darknet",
     "info",
@@ -68,7 +69,7 @@ class _Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _termination_as_ctrl_c():
+            with _termination_as_ctrl_c(), bar_for_compiling():
                 return super().invoke(ctx)
         except (DarkrunError, DarkrunWarning) as error:
             complain("error", error)

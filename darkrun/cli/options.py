@@ -41,7 +41,7 @@ class _Size(click.ParamType):  # type: ignore[type-arg, unused-ignore]
 SIZE = _Size()
 
 
-def _complete_model(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+def complete_model(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
     builtins = [
         CompletionItem(name) for name in builtin_names() if typed and name.startswith(typed)
     ]
@@ -53,7 +53,7 @@ def _be_strict(ctx: click.Context, param: click.Parameter, strict: bool) -> None
         warnings.simplefilter("error", DarkrunWarning)
 
 
-model = click.argument("model", shell_complete=_complete_model)
+model = click.argument("model", shell_complete=complete_model)
 weights = click.option(
     "--weights", type=PATH, metavar="FILE", help="The weights.  [default: the cfg's namesake]"
 )

@@ -4,17 +4,21 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Literal, TextIO
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Literal, TextIO
 
 import click
 
+from darkrun.support import waiting
 from darkrun.support.errors import printable
+from darkrun.support.waiting import Advance
 
-Advance = Callable[[int, int | None], None]  # Takes how many are done, and of how many if known.
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _COLOURS = {"error": "red", "warning": "yellow"}
+_displays: list["Progress"] = []  # The one that is on the screen, if any.
 
 
 def keep_every_letter(stream: TextIO | None) -> None:
@@ -48,6 +52,17 @@ def progress_bar(title: str, *, in_bytes: bool = False) -> Iterator[Advance]:
     if not _is_terminal(sys.stderr):
         yield lambda done, total: None
         return
+    with ExitStack() as stack:
+        if not _displays:  # A terminal has room for one. A bar within a bar is a line of it.
+            _displays.append(stack.enter_context(_display(in_bytes)))
+            stack.callback(_displays.clear)
+        (display,) = _displays
+        task = display.add_task(printable(title), total=None)
+        stack.callback(display.remove_task, task)
+        yield lambda done, total: display.update(task, completed=done, total=total)
+
+
+def _display(in_bytes: bool) -> "Progress":
     from rich import progress
     from rich.console import Console
     from rich.text import Text
@@ -56,7 +71,7 @@ def progress_bar(title: str, *, in_bytes: bool = False) -> Iterator[Advance]:
         def render(self, task: progress.Task) -> Text:
             return Text(f"{task.speed or 0:.1f}/s", style="progress.data.speed")
 
-    bar = progress.Progress(
+    return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn(),
@@ -68,9 +83,18 @@ def progress_bar(title: str, *, in_bytes: bool = False) -> Iterator[Advance]:
         # Results on the same terminal must scroll above the bar; those in a file must stay there.
         redirect_stdout=_is_terminal(sys.stdout),
     )
-    with bar:
-        task = bar.add_task(printable(title), total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def bar_for_compiling() -> Iterator[None]:
+    """On a terminal, it takes the place of the lines that the library logs."""
+    lines = waiting.progress
+    if _is_terminal(sys.stderr):
+        waiting.progress = progress_bar
+    try:
+        yield
+    finally:
+        waiting.progress = lines
 
 
 def _is_terminal(stream: TextIO | None) -> bool:

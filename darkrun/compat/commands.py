@@ -2,7 +2,6 @@
 
 import io
 import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -31,6 +30,7 @@ from darkrun.program.heads import decodable_heads
 from darkrun.scoring import evaluation
 from darkrun.scoring.dataset import read_data_dataset
 from darkrun.support.errors import BackendError, DarkrunError, OutputError, listed, warn
+from darkrun.support.waiting import working_seconds
 from darkrun.vision import classifier
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.options import DetectOptions
@@ -151,7 +151,7 @@ def detector_demo(run: Run) -> None:
         mjpeg_port = _port(run, stack, run.mjpeg_port, ports.MJPEG)
         inputs = run.inputs() if run.prefix else None
         footage = find(run.source or str(run.c), run.encoding)
-        start = before = time.perf_counter()
+        start = before = working_seconds()
         for answer in _answers(run, ask, footage, run.fail, sound=target is not None):
             shown = reports.shown(answer.result, names)
             if not run.benchmark:
@@ -159,7 +159,7 @@ def detector_demo(run: Run) -> None:
             results.add(entry := reports.json_entry(shown, names, answer.number, None))
             if json_port:
                 json_port.send(entry.encode("utf-8", "backslashreplace"))
-            now = time.perf_counter()
+            now = working_seconds()
             run.say(reports.frame_rates(1 / (now - before), answer.number / (now - start)))
             before = now
             watched = mjpeg_port is not None and mjpeg_port.has_clients
@@ -233,8 +233,8 @@ def _answers(
     sound: bool = False,
 ) -> Iterator[_Answer[T]]:
     def timed(network: NamedEngine, item: Item) -> tuple[T, float]:
-        start = time.perf_counter()
-        return ask(network, item), time.perf_counter() - start
+        start = working_seconds()
+        return ask(network, item), working_seconds() - start
 
     outcomes = loop.outcomes(
         Worker(run.network, timed), items, partial(Task, rgb=True), sound=sound

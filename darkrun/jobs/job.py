@@ -3,7 +3,6 @@
 import os
 import platform
 import secrets
-import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -38,6 +37,7 @@ from darkrun.pipeline.work import Outcome, Task, Worker
 from darkrun.program.heads import decodable_heads
 from darkrun.support.arguments import switch, whole_number
 from darkrun.support.errors import ArgumentError, DarkrunError, OutputError, PathLike, warn
+from darkrun.support.waiting import working_seconds
 from darkrun.vision.classes import Classes
 from darkrun.vision.drawing import Style
 from darkrun.vision.options import DetectOptions
@@ -239,7 +239,7 @@ class Job:
                 was left out. Without it, the first of them raises.
             on_progress: Takes how many pictures and frames are done, and of how many if known.
         """
-        self.counts, started = Counts(), time.perf_counter()
+        self.counts, started = Counts(), working_seconds()
         finished = watching = quitting = False
         with ExitStack() as stack:
             if self._save:
@@ -267,7 +267,7 @@ class Job:
                     else:
                         finished = True
             finally:
-                self.counts.seconds = time.perf_counter() - started
+                self.counts.seconds = working_seconds() - started
                 self._end(finished or watching)  # A live source's only end is to be stopped.
         return self.counts
 

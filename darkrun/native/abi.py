@@ -77,14 +77,25 @@ class Call(NamedTuple):
     target: Target | None = None  # In place of the tape's.
 
 
-UNITS: dict[type, str] = {}
+class Home(NamedTuple):
+    """The module that holds a kernel, and what the kernel's code depends on."""
+
+    module: str
+    bits: tuple[int, ...]  # The arithmetics that it is compiled in.
+    popcount: bool  # Whether it counts bits.
 
 
-def defined_in(unit: str) -> Callable[[Arguments], Arguments]:
+HOMES: dict[type, Home] = {}
+
+
+def defined_in(
+    module: str, *, bits: tuple[int, ...] = (32,), popcount: bool = False
+) -> Callable[[Arguments], Arguments]:
     """Say which module beside this class holds the kernel that takes it. It is not imported."""
 
     def register(arguments: Arguments) -> Arguments:
-        UNITS[arguments] = f"{arguments.__module__.rpartition('.')[0]}.{unit}"
+        package = arguments.__module__.rpartition(".")[0]
+        HOMES[arguments] = Home(f"{package}.{module}", bits, popcount)
         return arguments
 
     return register

@@ -5,13 +5,13 @@ import importlib
 import os
 import re
 import threading
-from contextlib import suppress
+from queue import SimpleQueue
 
 from llvmlite import binding
 
 from darkrun.native import cache, entry
+from darkrun.native.children import REPLY
 from darkrun.native.intrinsics import DISGUISE
-from darkrun.native.library import Unit, result_file
 from darkrun.native.target import Target, runnable
 
 # What a kernel may call: the loading process has these without importing Numba.
@@ -49,7 +49,6 @@ def _marked_for_inlining(text: str) -> str:
 def optimized_module(unit: str, machine: binding.TargetMachine) -> binding.ModuleRef:
     module = binding.parse_assembly("")
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    importlib.import_module(unit)
     for name, compile_kernel in entry.KERNELS[unit].items():
         compiled = compile_kernel()
         text = compiled.inspect_llvm().replace(f"@{DISGUISE}", "@")
@@ -78,29 +77,29 @@ def optimized_module(unit: str, machine: binding.TargetMachine) -> binding.Modul
     return module
 
 
-def _end_with_parent() -> None:
-    """The parent's end of standard input closes however it dies."""
+def _requests() -> SimpleQueue[str]:
+    """The lines of standard input. It closes however the parent dies, and this process ends."""
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # Windows loads no library while 0 is being read.
+    requests: SimpleQueue[str] = SimpleQueue()
 
     def watch() -> None:
-        os.read(lifeline, 1)
+        while line := os.read(lifeline, 4096):  # The parent sends one, then waits for the reply.
+            requests.put(line.decode().strip())
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    return requests
 
 
-def main(modules: list[str], folder: str) -> None:
-    """Compile each of these units that no other compiler has taken yet."""
-    _end_with_parent()
+def main(modules: list[str]) -> None:
+    """Compile those of these modules that the parent asks for."""
+    requests = _requests()
     gc.set_threshold(100_000)  # Numba makes many small objects, and keeps most of them.
     machine = target_machine(entry.TARGET)
     for module in modules:  # All at once, which leaves an upgrade no time to come between them.
         importlib.import_module(module)
-    fingerprints = [cache.fingerprint(module.rpartition(".")[0]) for module in modules]
-    for module, sources in zip(modules, fingerprints, strict=True):
-        result = result_file(Unit(module, entry.TARGET), folder)
-        with suppress(FileExistsError), result.open("xb") as file:
-            file.write(
-                f"{sources}\n".encode() + machine.emit_object(optimized_module(module, machine))
-            )
+    sources = {module: cache.fingerprint(module.rpartition(".")[0]) for module in modules}
+    while module := requests.get():
+        code = machine.emit_object(optimized_module(module, machine))
+        print(f"\n{REPLY} {sources[module]} {code.hex()}", flush=True)

@@ -11,7 +11,7 @@ from numba import cfunc, types
 from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable
 
 from darkrun.native import abi
-from darkrun.native.library import TARGET_VARIABLE
+from darkrun.native.children import TARGET_VARIABLE
 from darkrun.native.target import TARGETS, current
 
 TARGET = TARGETS[os.environ[TARGET_VARIABLE]] if TARGET_VARIABLE in os.environ else current()
@@ -56,7 +56,7 @@ def kernel(function: Function, variant: int = 0) -> Function:
     def compile_kernel() -> Any:
         return cfunc(types.void(_WORDS, _WORDS), **_OPTIONS)(call)
 
-    KERNELS[abi.UNITS[arguments]][abi.symbol(arguments, variant)] = compile_kernel
+    KERNELS[abi.HOMES[arguments].module][abi.symbol(arguments, variant)] = compile_kernel
     return function
 
 

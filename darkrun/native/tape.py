@@ -13,6 +13,7 @@ from darkrun.native import helpers, library
 from darkrun.native.abi import FIRST_FREE_SLOT, SCRATCH, Call, layout
 from darkrun.native.calls import Run
 from darkrun.native.target import TARGETS, Target
+from darkrun.native.units import Unit, unit_of
 
 Task = Iterable[Call]
 
@@ -66,9 +67,9 @@ class Tape:
         self._start: tuple[int, ...] = ()
 
     @property
-    def units(self) -> list[library.Unit]:
-        used = [library.unit_of(kind, TARGETS[name]) for kind, _, name in self._places]
-        return [*used, library.unit_of(Run, self._target)]
+    def units(self) -> list[Unit]:
+        used = [unit_of(kind, TARGETS[name]) for kind, _, name in self._places]
+        return [*used, unit_of(Run, self._target)]
 
     def load(self) -> None:
         library.require(self.units)

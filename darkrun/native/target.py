@@ -24,11 +24,20 @@ class Target:
     rate: int  # Multiply-adds of floats a cycle, for the cost models.
     cpu: str = "generic"  # A baseline, never the host's name, so that like CPUs share a cache.
     needs: tuple[str, ...] = ()
+    extends: str = ""  # The instruction set to which it adds only dot products or a popcount.
     bits: int = 32  # Of each factor: 32 for floats, and 16 or 8 for integers.
 
     def with_bits(self, bits: int) -> "Target":
         instruction_set = self.name.removesuffix(f"-int{self.bits}")
         return TARGETS[instruction_set if bits == 32 else f"{instruction_set}-int{bits}"]
+
+    def plainest(self, *, popcount: bool) -> "Target":
+        """Without the extensions that a kernel has no use for, given whether it counts bits."""
+        if not self.extends:
+            return self
+        plain = TARGETS[self.extends].with_bits(self.bits)
+        gains = self.has_dot > plain.has_dot or (popcount and self.word_popcount)
+        return self if gains else plain.plainest(popcount=popcount)
 
     @property
     def arithmetic(self) -> str:
@@ -44,9 +53,14 @@ class Target:
         return "avx512vnni" in self.needs or "avxvnni" in self.needs
 
     @property
+    def has_dot(self) -> bool:
+        """Whether one instruction multiplies a lane's integers and adds them to its sum."""
+        return (self.bits < 32 and self.vnni) or (self.bits == 8 and "dotprod" in self.needs)
+
+    @property
     def multiply_rate(self) -> float:
         """Multiply-adds a cycle in this arithmetic."""
-        if self.vnni or (self.bits == 8 and "dotprod" in self.needs):
+        if self.has_dot:
             return self.rate * self.per_word
         if self.family == "x86":
             return self.rate * {32: 1, 16: 1.6, 8: 2 if "avx2" in self.needs else 1}[self.bits]
@@ -91,10 +105,8 @@ class Target:
         """The pixels down a register tile. Past eight, their addresses no longer fit registers."""
         if self.family == "arm" and vectors == 4:  # Every row's input takes a register there.
             return 5
-        if (
-            self.sums_pairs_in_shorts and self.registers == 16 and vectors == 2
-        ):  # A constant takes one.
-            return 5
+        if self.sums_pairs_in_shorts and self.registers == 16 and vectors == 2:
+            return 5  # A constant takes a register.
         return min(8, self.registers * 3 // 4 // vectors, 6 if vectors > 2 else 8)
 
     def words(self, channels: int) -> int:
@@ -112,16 +124,17 @@ _RATE_512, _RATE_256 = 16 if _HOST in _HALF_RATE else 32, 8 if _HOST == "znver1"
 _AVX2 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd")
 _VNNI = (*_AVX512, "avx512vnni")
+_POPCOUNT = (*_VNNI, "avx512vpopcntdq")
 INSTRUCTION_SETS = (  # Best first.
-    Target("avx512-popcnt", "x86", 16, 32, _RATE_512, "x86-64-v4", (*_VNNI, "avx512vpopcntdq")),
-    Target("avx512-vnni", "x86", 16, 32, _RATE_512, "x86-64-v4", _VNNI),
+    Target("avx512-popcnt", "x86", 16, 32, _RATE_512, "x86-64-v4", _POPCOUNT, "avx512-vnni"),
+    Target("avx512-vnni", "x86", 16, 32, _RATE_512, "x86-64-v4", _VNNI, "avx512"),
     Target("avx512", "x86", 16, 32, _RATE_512, "x86-64-v4", _AVX512),
-    Target("avx2-vnni", "x86", 8, 16, _RATE_256, "x86-64-v3", (*_AVX2, "avxvnni")),
+    Target("avx2-vnni", "x86", 8, 16, _RATE_256, "x86-64-v3", (*_AVX2, "avxvnni"), "avx2"),
     # The kernels of avx2-vnni in AVX-512's encoding, so that CPUs without the former can test them.
-    Target("avx512-vnni256", "x86", 8, 16, _RATE_256, "x86-64-v4", _VNNI),
+    Target("avx512-vnni256", "x86", 8, 16, _RATE_256, "x86-64-v4", _VNNI, "avx2"),
     Target("avx2", "x86", 8, 16, _RATE_256, "x86-64-v3", _AVX2),
     Target("sse", "x86", 4, 16, 4, "x86-64"),
-    Target("neon-dot", "arm", 4, 32, 8, needs=("dotprod",)),
+    Target("neon-dot", "arm", 4, 32, 8, needs=("dotprod",), extends="neon"),
     Target("neon", "arm", 4, 32, 8),
     Target("generic", "other", 4, 16, 4),
 )

@@ -16,6 +16,7 @@ from darkrun.native.abi import BytePtr, FloatPtr
 from darkrun.native.cores import available_cores
 from darkrun.native.tape import Tape
 from darkrun.native.target import Target
+from darkrun.native.units import unit_of
 from darkrun.program.lifetimes import Lifetime, place
 from darkrun.program.program import Program, Tensor
 from darkrun.support.limits import MEMORY
@@ -52,7 +53,8 @@ class Plan:
         packing = Tape([packer.tasks], target)
         self.tape = Tape((step.tasks() for step in self.steps), target)
         # With those that a picture will need, so that a first run keeps all cores compiling.
-        library.require([*packing.units, library.unit_of(Resize, target), *self.tape.units])
+        self.units = [*packing.units, unit_of(Resize, target), *self.tape.units]
+        library.require(self.units)
         packing.run(threads, scratch=[allocate(packer.scratch) for _ in range(threads)])
         packer.publish()
         self.tape.load()

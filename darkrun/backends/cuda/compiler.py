@@ -16,6 +16,7 @@ from numba import cuda
 from darkrun.backends.cuda import kernels
 from darkrun.backends.cuda.specs import BLOCK, FUNCTIONS
 from darkrun.native import cache as disk
+from darkrun.support.waiting import not_counted
 
 Kernel = Callable[..., None]
 Signature = tuple[Any, ...]  # Numba's type of each argument.
@@ -34,14 +35,15 @@ class Code(NamedTuple):
 
 def machine_code(kernel: Kernel, signature: Signature, capability: Capability) -> Code:
     key = f"{_SOURCES} {FUNCTIONS} {_tools()} {signature!r}"
-    path = disk.named_entry(f"{kernel.__name__}-{_architecture(capability)}", key)
+    path = disk.folder() / disk.file_name(f"{kernel.__name__}-{_architecture(capability)}", key)
     stored = disk.read(path)
     if stored is None:
         disk.announce("GPU")
-        ptx = to_ptx(kernel, signature, capability)
-        (symbol,) = re.findall(r"\.entry\s+([\w$]+)", ptx)
-        stored = symbol.encode() + b"\0" + _assembled(ptx, capability)
-        disk.store({path: stored})
+        with not_counted():
+            ptx = to_ptx(kernel, signature, capability)
+            (symbol,) = re.findall(r"\.entry\s+([\w$]+)", ptx)
+            stored = symbol.encode() + b"\0" + _assembled(ptx, capability)
+        disk.store(path, stored)
     return Code(*stored.split(b"\0", 1))
 
 

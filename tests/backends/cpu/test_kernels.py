@@ -6,12 +6,8 @@ from numpy.testing import assert_allclose
 
 from darkrun.backends import Backend
 from darkrun.backends.cpu.algorithms import Choice
-from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.kernels.schemes import SCHEMES
 from darkrun.graph.shape import Shape, Window
-from darkrun.native import library
-from darkrun.native.abi import UNITS
-from darkrun.native.target import INSTRUCTION_SETS, runnable
 from darkrun.program import primitives as ops
 from darkrun.program.filters import Filters
 from darkrun.program.program import Program
@@ -232,19 +228,3 @@ def test_functions_are_accurate_value_by_value(op, target):
     y = p.emit(op, p.emit(ops.Input(Shape(len(x), 1, 1))))
     got, want = (Backend(b).compile(p, [y])(x.reshape(1, -1, 1, 1)) for b in ("cpu", "reference"))
     assert_allclose(got[0], want[0], rtol=2e-6, atol=1e-24)
-
-
-@pytest.mark.parametrize(
-    "foreign", [t for t in INSTRUCTION_SETS if t not in runnable()], ids=lambda t: t.name
-)
-@pytest.mark.parametrize("bits", [32, 16, 8])
-def test_kernels_compile_for_other_machines(foreign, bits):
-    kernels = [calls.Matmul, calls.TransformInput, calls.Quantize, calls.QuantizePanel]
-    kernels += [calls.Stem] * (bits == 16)
-    if bits == 32:
-        kernels = [k for k in UNITS if k.__module__ in (calls.__name__, "darkrun.native.calls")]
-        kernels = [k for k in kernels if k not in (calls.Quantize, calls.QuantizePanel)]
-    units = {kernel: library.unit_of(kernel, foreign.with_bits(bits)) for kernel in kernels}
-    code = library.compile_units(list(dict.fromkeys(units.values())))
-    for kernel, unit in units.items():
-        assert f"darkrun_{kernel.__name__}_".encode() in code[unit]

@@ -12,7 +12,7 @@ SLIDING = ((3, 1), (3, 2), (5, 1))  # The window's columns and stride, of each v
 STEM_TILE = 6
 
 
-@defined_in("matmul")
+@defined_in("matmul", bits=(32, 16, 8))
 class Matmul(NamedTuple):
     """``out = rectify(start + Σ x·w) + addend`` for one panel of filters.
 
@@ -56,7 +56,7 @@ def matmul_variant(vectors: int, *, light: bool = False) -> int:
     return 10 * light + vectors
 
 
-@defined_in("quantize")
+@defined_in("quantize", bits=(16, 8))
 class Quantize(NamedTuple):
     """All the floats under each pixel's window as one row of integers, each tap in whole words.
 
@@ -82,7 +82,7 @@ class Quantize(NamedTuple):
 ROW_HEADER, QUANTIZED_TOGETHER = 4, 4
 
 
-@defined_in("quantize_weights")
+@defined_in("quantize_weights", bits=(16, 8))
 class QuantizePanel(NamedTuple):
     """For each point, the weights ``Σ factors·x`` as integers, with a step for each filter.
 
@@ -105,7 +105,7 @@ class QuantizePanel(NamedTuple):
 PANEL_HEADER = 3
 
 
-@defined_in("binary")
+@defined_in("binary", popcount=True)
 class BinaryMatmul(NamedTuple):
     """``out = rectify(α·(terms − 2·mismatches) + bias)``, over words of signs.
 
@@ -137,7 +137,7 @@ def binary_variant(vectors: int, to_signs: bool) -> int:
     return 10 * to_signs + vectors
 
 
-@defined_in("binary")
+@defined_in("binary", popcount=True)
 class AnySign(NamedTuple):
     """``Pooling``'s maximum, on signs."""
 
@@ -160,7 +160,7 @@ class AnySign(NamedTuple):
     stride_x: int
 
 
-@defined_in("binary")
+@defined_in("binary", popcount=True)
 class PackSigns(NamedTuple):
     """Whether each channel is above zero. Each byte of a word has its signs in its low bits."""
 
@@ -175,7 +175,7 @@ class PackSigns(NamedTuple):
     channels: int
 
 
-@defined_in("stem")
+@defined_in("stem", bits=(32, 16))
 class Stem(NamedTuple):
     """A 3×3 convolution of padded planes, for two vectors of filters or one.
 
@@ -243,7 +243,7 @@ class Slide(NamedTuple):
     slope: float
 
 
-@defined_in("winograd_input")
+@defined_in("winograd_input", bits=(32, 16, 8))
 class TransformInput(NamedTuple):
     """``Bᵀ·d·B`` for a run of tiles, numbered row by row. The variant is the scheme's.
 
