@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darkrun.native.target import INSTRUCTION_SETS, runnable
+from darkrun.native.target import INSTRUCTION_SETS, VARIABLE, runnable
 from darkrun.support.errors import listed
 from tests.browser import chromium
 from tests.models import SCENE, small_detector
@@ -21,6 +21,7 @@ SLOW = [
     "backends/cuda/test_standin.py",
     "backends/test_bounds.py",
     "backends/test_picture_kernels.py",
+    "cli/test_compile.py",
     "native",
     # They run hundreds of networks, or simulate a GPU.
     "backends/cuda/test_simulator.py",
@@ -62,6 +63,12 @@ def labelled(tmp_path, monkeypatch):
         shutil.copy(SCENE, f"set/{stem}.png")
         np.savetxt(f"set/{stem}.txt", np.column_stack([found.class_id, found.xywhn]))
     return found
+
+
+@pytest.fixture(params={t.lanes: t.name for t in runnable()[::-1]}.values())
+def each_width(request, monkeypatch):
+    """For kernels of floats, which instruction sets with vectors of one width share."""
+    monkeypatch.setenv(VARIABLE, request.param)
 
 
 @pytest.fixture

@@ -40,6 +40,4 @@ def command(
 
     graphs = [read_cfg(model, size=size, dialect=dialect) for model in models]
     count = fill_cache(graphs, precision=precision, every_cpu=every_cpu)
-    click.echo(
-        f"{count} modules of kernels are ready; the cache is {printable(str(cache_folder()))}"
-    )
+    click.echo(printable(f"{count} modules of kernels are ready; the cache is {cache_folder()}"))

@@ -1,5 +1,5 @@
 """Running Numba kernels: compiling, caching, and calling them from several threads.
 
 ``simd``, ``scalars``, ``entry``, ``compiler`` and ``runner`` import Numba, and only the compiling
-process needs them. The rest needs no more than the cached machine code.
+process needs them. The rest needs no more than the stored machine code.
 """

@@ -6,13 +6,13 @@ global settings. All passes through pipes, so no room for temporary files is nee
 
 import logging
 import os
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
+from subprocess import PIPE, STDOUT, Popen
 
 from darkrun.native import cache
 from darkrun.native.cores import available_cores
@@ -25,8 +25,8 @@ PYTHON_VARIABLE = "DARKRUN_COMPILER_PYTHON"  # Names another Python to compile w
 TARGET_VARIABLE = "DARKRUN_COMPILING_FOR"  # Tells the child. Unlike a user, it may name any target.
 REPLY = "darkrun-compiled"  # Begins a line that has the sources' fingerprint, and the code in hex.
 
-# With -m, the child would import from the working folder too.
-_PROGRAM = "import sys; sys.path[{}] = {!a}; import darkrun.native.compiler as c; c.main({!a})"
+# The path is set first, since the child would import from the working folder too.
+_PROGRAM = "import sys; sys.path[:] = {}; import darkrun.native.compiler as c; c.main({!a})"
 _MOST_CHILDREN = 4
 
 _Replies = SimpleQueue[tuple["_Child", list[str]]]  # No words mean that the child has ended.
@@ -73,11 +73,14 @@ class _Child:
         variables = {key: text for key, text in os.environ.items() if not key.startswith("NUMBA_")}
         variables["NUMBA_OPT"] = "0"  # The compiler optimises once, for the target, afterwards.
         variables[TARGET_VARIABLE] = unit.target.name
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         try:
-            self._process = subprocess.Popen(_command(modules), env=variables, **pipes)  # type: ignore[call-overload]
+            self._process = Popen(
+                _command(modules), env=variables, stdin=PIPE, stdout=PIPE, stderr=STDOUT
+            )
         except OSError as error:
             raise _failure(str(error)) from None
+        assert self._process.stdin and self._process.stdout  # noqa: PT018
+        self._input, self._output = self._process.stdin, self._process.stdout
         self._said: list[str] = []
         self._listener = threading.Thread(target=self._listen, args=[replies], daemon=True)
         self._listener.start()
@@ -86,10 +89,10 @@ class _Child:
     def ask(self, unit: Unit) -> None:
         self.unit = unit
         with suppress(OSError):  # The listener tells of a child that has ended.
-            os.write(self._process.stdin.fileno(), f"{unit.module}\n".encode())
+            os.write(self._input.fileno(), f"{unit.module}\n".encode())
 
     def _listen(self, replies: _Replies) -> None:
-        for line in self._process.stdout:
+        for line in self._output:
             text = line.decode(errors="replace").strip()
             if text.startswith(REPLY):
                 replies.put((self, text.split()[1:]))
@@ -109,7 +112,7 @@ class _Child:
 
     def stop(self) -> None:
         with self._process:
-            self._process.stdin.close()
+            self._input.close()
             self._process.kill()
             self._listener.join()
 
@@ -118,18 +121,18 @@ def _command(modules: list[str]) -> list[str]:
     package = Path(__file__).resolve().parents[1]
     if getattr(sys, "frozen", False) and not (package / "__init__.py").exists():
         cause = "this frozen app lacks darkrun's .py files, by which it finds and compiles kernels"
-        raise BackendError(
-            cause, "bundle all its files, as PyInstaller's --collect-all darkrun does"
-        )
+        raise BackendError(cause, "bundle them, as PyInstaller's --collect-all darkrun does")
     if python := os.environ.get(PYTHON_VARIABLE):  # It keeps its own packages, and gains darkrun.
-        return [python, "-c", _PROGRAM.format("len(sys.path):", [str(package.parent)], modules)]
+        path = f"[*filter(None, sys.path), {str(package.parent)!a}]"
+        return [python, "-c", _PROGRAM.format(path, modules)]
     # To start such a program would run the user's app again.
     if getattr(sys, "frozen", False) or "uwsgi" in Path(sys.executable or "uwsgi").name:
         raise BackendError(
             f"kernels must be compiled, and {sys.executable or 'this program'} is not a Python",
             f"run darkrun compile beforehand, or set {PYTHON_VARIABLE} to a Python with darkrun",
         )
-    return [sys.executable, "-c", _PROGRAM.format(":", [*map(os.path.abspath, sys.path)], modules)]
+    path = ascii([os.path.abspath(entry) for entry in sys.path])
+    return [sys.executable, "-c", _PROGRAM.format(path, modules)]
 
 
 def _failure(reason: str) -> BackendError:

@@ -131,6 +131,7 @@ def _fetch(address: str, model: Published, path: Path, on_progress: Progress | N
             )
         except ValueError:
             raise WeightsError("gave a file whose SHA-256 is not the published one") from None
+        path.chmod(0o644)  # pooch leaves it private, but a cache that root fills is for all.
 
 
 @dataclass

@@ -7,10 +7,11 @@ from darkrun.backends.cpu import pictures as compiled
 from darkrun.backends.placement import Placement
 from darkrun.backends.reference import pictures as reference
 from darkrun.media.pictures import size_of
-from darkrun.native import target
 from darkrun.program.heads import origin
 from tests.conformance import case, cases
 from tests.guards import guarded
+
+pytestmark = pytest.mark.usefixtures("each_width")
 
 WAYS = (Placement.stretched, Placement.letterboxed, Placement.cropped)
 VIEWS = {
@@ -26,13 +27,6 @@ VIEWS = {
 }
 
 
-# The resize is the only one with vectors, and targets of one width differ in nothing that it uses.
-@pytest.fixture(params={t.lanes: t.name for t in target.runnable()[::-1]}.values())
-def _each_width(request, monkeypatch):
-    monkeypatch.setenv(target.VARIABLE, request.param)
-
-
-@pytest.mark.usefixtures("_each_width")
 @pytest.mark.parametrize("view", VIEWS)
 def test_fit_matches_reference_and_reads_only_the_picture(view, rng):
     for turn in range(60):
@@ -44,7 +38,6 @@ def test_fit_matches_reference_and_reads_only_the_picture(view, rng):
         np.testing.assert_array_equal(got, reference.fit(pixels, placement), str(placement))
 
 
-@pytest.mark.usefixtures("_each_width")
 def test_every_level_is_divided_by_255_exactly():
     pixels = np.arange(256, dtype=np.uint8).reshape(1, 256, 1)
     got = compiled.fit(pixels, Placement.stretched((256, 1), (256, 1)), threads=1)

@@ -1,8 +1,7 @@
-"""The kernel cache, tried with the smallest unit: the tape's runner."""
+"""Where kernels come from, tried with the smallest unit: the tape's runner."""
 
 import os
 import shutil
-import signal
 import stat
 import subprocess
 import sys
@@ -14,8 +13,12 @@ import psutil
 import pytest
 
 import darkrun
-from darkrun.native import library
+from darkrun.native import cache, library
+from darkrun.native.calls import Run
+from darkrun.native.children import PYTHON_VARIABLE, compile_units
 from darkrun.native.target import VARIABLE, current, runnable
+from darkrun.native.units import unit_of
+from tests.systems import needs_posix, own_terminal
 
 RUN = """
 import sys
@@ -25,13 +28,18 @@ steps = []
 Tape([[], []], current()).run(1, on_step=lambda: steps.append(1))
 print(len(steps), "numba" in sys.modules)
 """
+PREBUILD = """
+from darkrun.native import cache, calls, library, target, units
+unit = units.unit_of(calls.Run, target.current())
+cache.write(cache.prebuilt_entry(unit), library.machine_code([unit])[unit])
+"""
 
 
-def start(cache, cwd=None, code=RUN, **variables):
-    variables = os.environ | variables | {"DARKRUN_CACHE_DIR": str(cache)}
+def start(home, cwd=None, code=RUN, **variables):
+    variables = os.environ | variables | {"DARKRUN_CACHE_DIR": str(home)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     command = [sys.executable, "-c", code]
-    return subprocess.Popen(command, cwd=cwd, env=variables, text=True, **pipes)
+    return subprocess.Popen(command, cwd=cwd, env=variables, text=True, **pipes, **own_terminal())
 
 
 def notices(child):
@@ -40,61 +48,139 @@ def notices(child):
     return errors
 
 
-def compiles(cache, **options):
-    return "compiling" in notices(start(cache, **options))
+def compiles(home, **options):
+    return "1 of 1 done" in notices(start(home, **options))
 
 
-def test_two_first_runs_together_then_a_cached_one(tmp_path):
-    assert "compiling" in "".join(map(notices, [start(tmp_path), start(tmp_path)]))
-    assert not compiles(tmp_path)
-    (entry,) = (tmp_path / "kernels").iterdir()
-    assert [stat.S_IMODE(p.stat().st_mode) for p in (entry.parent, entry)] == [0o700, 0o600]
+@pytest.fixture
+def site(tmp_path):
+    """A folder with a copy of darkrun."""
+    ignore = shutil.ignore_patterns("prebuilt")
+    shutil.copytree(Path(darkrun.__file__).parent, tmp_path / "site" / "darkrun", ignore=ignore)
+    return tmp_path / "site"
 
 
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda path: path.write_bytes(path.read_bytes()[:200]),
-        lambda path: path.write_bytes(path.read_bytes()[:-9] + b"different"),
-        lambda path: path.chmod(0o666),
-    ],
-    ids=["cut", "altered", "open to others"],
-)
-def test_an_entry_that_cannot_be_trusted_is_rebuilt(spoil, tmp_path):
+@pytest.fixture
+def entry(tmp_path, monkeypatch):
+    monkeypatch.setenv("DARKRUN_CACHE_DIR", str(tmp_path))
+    cache.write(path := cache.folder() / "kernel.bin", b"code")
+    return path
+
+
+def test_of_first_runs_that_start_together_one_compiles(tmp_path):
+    said = "".join(map(notices, [start(tmp_path) for _ in range(3)]))
+    assert said.count("later runs will find them") == said.count("1 of 1 done") == 1
+    assert notices(start(tmp_path)) == ""
+
+
+def test_the_wait_is_left_out_of_the_working_time(tmp_path):
+    """The clocks are replaced by one that only a compiler moves."""
+    code = f"""
+import time
+from darkrun.native import library
+from darkrun.support.waiting import working_seconds
+now, compile_units = [0], library.compile_units
+time.perf_counter = lambda: now[-1]
+library.compile_units = lambda *given: (now.append(500), compile_units(*given))
+{RUN}
+now.append(now[-1] + 7)
+assert (now[-1], working_seconds()) == (507, 7)
+"""
+    with start(tmp_path, code=code) as child:
+        assert "1 of 1 done in 500 s" in notices(child)
+    assert child.returncode == 0
+
+
+@pytest.mark.parametrize("end", [b"", b"different"], ids=["cut", "altered"])
+def test_a_damaged_entry_is_rebuilt(end, tmp_path):
     assert compiles(tmp_path)
-    spoil(*(tmp_path / "kernels").iterdir())
+    (path,) = (tmp_path / "kernels").iterdir()
+    path.write_bytes(path.read_bytes()[:-9] + end)
     assert compiles(tmp_path)
     assert not compiles(tmp_path)
 
 
-def test_no_writable_cache_is_no_error(tmp_path):
+@needs_posix("modes")
+def test_an_entry_that_others_can_write_is_refused(entry, caplog):
+    assert cache.read(entry) == b"code"
+    entry.chmod(0o664)
+    assert cache.read(entry) is None
+    assert "other users can write there" in caplog.text
+
+
+@needs_posix("modes")
+def test_all_may_read_the_cache_and_only_its_owner_write(tmp_path):
+    mask = os.umask(0)
+    try:
+        cache.write(path := tmp_path / "darkrun" / "kernels" / "kernel.bin", b"code")
+    finally:
+        os.umask(mask)
+    modes = [stat.S_IMODE(each.stat().st_mode) for each in (path, *path.parents[:2])]
+    assert modes == [0o644, 0o755, 0o755]
+
+
+@needs_posix("root")
+def test_of_other_users_only_root_is_trusted(entry, monkeypatch, caplog):
+    owner = os.getuid()
+    monkeypatch.setattr(os, "getuid", lambda: owner + 1)
+    monkeypatch.setattr(cache, "_ROOT", owner + 2)
+    assert cache.read(entry) is None
+    assert "belong to another user" in caplog.text
+    monkeypatch.setattr(cache, "_ROOT", owner)
+    assert cache.read(entry) == b"code"
+    entry.parent.chmod(0o777)
+    assert cache.read(entry) is None
+
+
+def test_without_a_writable_cache_every_run_compiles_and_says_so(tmp_path):
     (tmp_path / "file").touch()  # Unlike permissions, this stops root too.
-    assert "set DARKRUN_CACHE_DIR" in notices(start(tmp_path / "file" / "cache"))
+    said = notices(start(tmp_path / "file" / "cache"))
+    assert said.count("every run will compile again") == 1
+    assert "set DARKRUN_CACHE_DIR" in said
+    assert "later runs" not in said
 
 
-def test_the_installation_is_not_written_to_and_an_upgrade_compiles_again(tmp_path):
-    site, cache = tmp_path / "site", tmp_path / "cache"
-    shutil.copytree(Path(darkrun.__file__).parent, site / "darkrun")
+@needs_posix("limit on the size of files")
+def test_no_room_for_any_file_is_no_error_and_gives_its_cause(tmp_path):
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
+    said = notices(start(tmp_path, code=full + RUN, PYTHONDONTWRITEBYTECODE="1"))
+    assert "cannot be written (File too large)" in said
+    assert "later runs" not in said
+
+
+def test_the_installation_is_not_written_to_and_an_upgrade_compiles_again(site, tmp_path):
     files, options = set(site.rglob("*")), {"cwd": site, "PYTHONDONTWRITEBYTECODE": "1"}
-    assert compiles(cache, **options)
+    assert compiles(tmp_path / "cache", **options)
     assert set(site.rglob("*")) == files
     with (site / "darkrun" / "native" / "scalars.py").open("a") as helper:
         helper.write("# A later release.\n")
-    assert compiles(cache, **options)
+    assert compiles(tmp_path / "cache", **options)
 
 
-def test_an_upgrade_under_a_running_process_stores_nothing_under_the_old_key(tmp_path):
-    site, cache = tmp_path / "site", tmp_path / "cache"
-    shutil.copytree(Path(darkrun.__file__).parent, site / "darkrun")
+def test_prebuilt_kernels_serve_only_their_sources_and_their_system(site, tmp_path):
+    assert compiles(tmp_path / "builder", cwd=site, code=PREBUILD + RUN)
+    assert notices(start(tmp_path / "user", site)) == ""
+    assert not (tmp_path / "user").exists()
+
+    (ours,) = site.glob("darkrun/native/prebuilt/*")
+    shutil.copytree(ours, ours.with_name("plan9-mips"))
+    elsewhere = "from darkrun.native import cache; cache._SYSTEM = 'plan9-mips'"
+    assert compiles(tmp_path / "elsewhere", cwd=site, code=elsewhere + RUN)
+    with (site / "darkrun" / "native" / "runner.py").open("a") as source:
+        source.write("# A user's change.\n")
+    assert compiles(tmp_path / "user", cwd=site)
+
+
+def test_an_upgrade_under_a_running_process_stores_nothing_under_the_old_key(site, tmp_path):
     upgrade = """
-from darkrun.native import cache, target
-cache.entry("darkrun.native.runner", target.current())
+from darkrun.native import cache
+cache.fingerprint("darkrun.native")
 with open("darkrun/native/scalars.py", "a") as helper:
     helper.write("# A later release.")
 """
-    _, errors = start(cache, site, upgrade + RUN).communicate(timeout=600)
+    _, errors = start(tmp_path / "cache", site, upgrade + RUN).communicate(timeout=600)
     assert "files changed while it was running; start it again" in errors
-    assert not list(cache.rglob("*.bin"))
+    assert not list(tmp_path.rglob("*.bin"))
 
 
 def test_kernel_modules_import_like_any_other():
@@ -103,25 +189,25 @@ def test_kernel_modules_import_like_any_other():
     subprocess.run([sys.executable, "-c", code, "--an-argument"], check=True, timeout=600)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("ending", ["os._exit(1)", "raise KeyboardInterrupt"])
 def test_no_compiler_outlives_its_parent(ending, tmp_path):
     """This unit never finishes, so a compiler that is not stopped stays."""
     (tmp_path / "endless.py").write_text(
-        "import os, threading\n"
-        "with open('started', 'w') as file: print(os.getpid(), file=file)\n"
+        "import os, threading\nprint('darkrun-compiled', os.getpid(), flush=True)\n"
         "threading.Event().wait()\n"
     )
-    os.mkfifo(tmp_path / "started")
-    code = """
-import signal
-from darkrun.native import library, target
-signal.signal(signal.SIGINT, signal.default_int_handler)
-library.compile_units([library.Unit("endless", target.current())])
+    code = f"""
+import os
+from darkrun.native import children, target, units
+def end(_, reply):
+    print(*reply, flush=True)
+    {ending}
+children._Child.code_in = end
+children.compile_units([units.Unit("endless", target.current())], print)
 """
-    with start(tmp_path, tmp_path, code) as parent:
-        compiler = psutil.Process(int((tmp_path / "started").read_text()))
-        parent.send_signal(ending)
+    pid, _ = start(tmp_path, tmp_path, code).communicate(timeout=600)
     with suppress(psutil.NoSuchProcess):
+        compiler = psutil.Process(int(pid))
         for _ in range(1200):
             if compiler.status() == psutil.STATUS_ZOMBIE:  # A container may have nobody to reap it.
                 return
@@ -131,9 +217,9 @@ library.compile_units([library.Unit("endless", target.current())])
 
 
 def test_different_cpus_share_a_home(tmp_path):
-    names = dict.fromkeys([runnable()[0].name, runnable()[-1].name])
+    kinds = {unit_of(Run, target): target.name for target in (runnable()[0], runnable()[-1])}
     for first_time in (True, False):
-        assert {compiles(tmp_path, **{VARIABLE: name}) for name in names} == {first_time}
+        assert {compiles(tmp_path, **{VARIABLE: name}) for name in kinds.values()} == {first_time}
 
 
 def test_an_instruction_set_that_this_cpu_lacks(monkeypatch):
@@ -142,7 +228,20 @@ def test_an_instruction_set_that_this_cpu_lacks(monkeypatch):
         current()
 
 
-def test_a_python_that_cannot_compile(monkeypatch, tmp_path):
-    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
-    with pytest.raises(darkrun.BackendError, match="can import numba"):
-        library.compile_units([library.Unit("darkrun.native.runner", current())])
+@pytest.mark.parametrize(
+    ("program", "frozen", "message"),
+    [
+        ("python", False, "can import numba, or name one in DARKRUN_COMPILER_PYTHON"),
+        ("uwsgi", False, "uwsgi is not a Python; run darkrun compile beforehand, or set"),
+        ("my-app", True, "my-app is not a Python; run darkrun compile beforehand, or set"),
+    ],
+)
+def test_a_program_that_cannot_compile(program, frozen, message, monkeypatch, tmp_path):
+    python, unit = sys.executable, unit_of(Run, current())
+    monkeypatch.setenv("DARKRUN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / program))
+    monkeypatch.setattr(sys, "frozen", frozen, raising=False)
+    with pytest.raises(darkrun.BackendError, match=message):
+        compile_units([unit], print)
+    monkeypatch.setenv(PYTHON_VARIABLE, python)
+    assert b"darkrun_Run_0" in library.machine_code([unit])[unit]

@@ -11,6 +11,8 @@ from darkrun.graph.shape import Window
 from darkrun.program.primitives import Unpool
 from tests.conformance import assert_close, case, cases
 
+pytestmark = pytest.mark.usefixtures("each_width")
+
 WINDOWS = [(2, 2, 1), (2, 2, 0), (2, 1, 1), (3, 2, 2), (3, 1, 3), (1, 3, 0), (13, 1, 12), (2, 2, 7)]
 
 

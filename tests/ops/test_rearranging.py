@@ -8,6 +8,8 @@ from darkrun.backends.reference.ops import taps
 from darkrun.graph.shape import Window
 from tests.conformance import assert_close, cases
 
+pytestmark = pytest.mark.usefixtures("each_width")
+
 # Size, stride and padding, each as (width, height).
 WINDOWS = [
     ((3, 3), (1, 1), (1, 1)),
