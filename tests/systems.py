@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 
@@ -54,6 +56,25 @@ def ask_to_end(process):
         ctrl_c(process)
     else:
         process.terminate()
+
+
+@contextmanager
+def held_open(path):
+    """As by a spreadsheet. Other systems would let the file be replaced, so there they pretend."""
+
+    def refusing(move, code):
+        def unless_held(source, target):
+            if os.path.realpath(target) != os.path.realpath(path):
+                return move(source, target)
+            error = PermissionError(13, "Access is denied")
+            error.winerror = code
+            raise error
+
+        return move if WINDOWS else unless_held
+
+    moves = {"rename": refusing(os.rename, 32), "replace": refusing(os.replace, 5)}
+    with open(path, "rb"), patch.multiple(os, **moves):
+        yield
 
 
 def symlink(target, link):

@@ -14,7 +14,7 @@ from PIL import Image
 
 from darkrun.compat import ports, reports
 from darkrun.formats.data import read_data
-from darkrun.formats.files import as_path, write_text, writing_errors
+from darkrun.formats.files import as_path, require_closed, write_text, writing_errors
 from darkrun.formats.labels import label_path
 from darkrun.media import addresses, video
 from darkrun.media.frames import USUAL_RATE, Moment
@@ -100,6 +100,7 @@ class Run:
         """``name``, unless writing there would destroy one of the command's own inputs."""
         path = as_path(name, "the output")
         (inputs or self.inputs()).protect_from(name)
+        require_closed(name)
         with writing_errors(name):
             path.parent.mkdir(parents=True, exist_ok=True)
         return path

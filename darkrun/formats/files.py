@@ -2,12 +2,22 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
 from darkrun.support.errors import ArgumentError, DarkrunError, OutputError, PathLike
+
+_HELD = "it is open in another program"
+_SHARING_VIOLATION = 32  # Among Windows' errors.
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6)  # Seconds. A virus scanner holds a file only for a moment.
+
+
+class HeldError(OutputError):
+    """Windows does not replace a file that is open, so the new one has got another name."""
 
 
 def as_path(path: PathLike, what: str) -> Path:
@@ -37,6 +47,8 @@ def writing_errors(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as failure:
+        if isinstance(failure, PermissionError):
+            require_closed(path)
         cause = f"cannot be written ({failure.strerror or failure})"
         raise OutputError(cause, "check the path, its permissions and the space", path) from None
 
@@ -53,10 +65,48 @@ def replacing(path: PathLike, draft_stem: str | None = None) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
-            os.replace(draft, target)
+            _put_in_place(draft, target, path)
         finally:
             with suppress(OSError):
                 draft.unlink()
+
+
+def _put_in_place(draft: Path, target: Path, typed: PathLike) -> None:
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return os.replace(draft, target)
+        time.sleep(pause)
+    if not is_held(target):
+        return os.replace(draft, target)
+    aside = unused_name(target.with_stem(f"{target.stem}-new"))
+    os.replace(draft, aside)
+    cause = f"{_HELD}, so the new file is {aside.name}"
+    raise HeldError(cause, "close the old one, and give the new one its name", typed)
+
+
+def is_held(path: PathLike) -> bool:
+    """Whether a program has the file open in a way that keeps it from being replaced."""
+    target = os.path.realpath(as_path(path, "the output"))
+    try:
+        os.rename(target, target)  # It changes nothing, but needs the same access.
+    except OSError as failure:
+        return getattr(failure, "winerror", None) == _SHARING_VIOLATION and os.path.isfile(target)
+    return False
+
+
+def require_closed(path: PathLike) -> None:
+    """Refuse, before long work, a file that could not be replaced after it."""
+    for pause in _PAUSES:
+        if not is_held(path):
+            return
+        time.sleep(pause)
+    raise OutputError(_HELD, "close it there, or write to another file", path)
+
+
+def unused_name(path: Path) -> Path:
+    """``path``, or else STEM-2 and so on."""
+    names = (path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in count(1))
+    return next(name for name in names if not name.exists())
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import ExifTags
 
-from darkrun.formats.files import replacing
+from darkrun.formats.files import replacing, require_closed
 from darkrun.jobs.records import Record, findings
 from darkrun.jobs.saving import as_text_cell
 from darkrun.media.pictures import read_exif
@@ -30,6 +30,7 @@ def check_inventory(path: Path, others: Sequence[Path | None]) -> None:
         raise ArgumentError("the inventory is a table", "end its name with .csv", path)
     if any(other and other.resolve() == path.resolve() for other in others):
         raise ArgumentError("the inventory is another output's file too", "rename one", path)
+    require_closed(path)
 
 
 @contextmanager

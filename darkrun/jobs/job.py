@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from darkrun.formats.files import as_path
+from darkrun.formats.files import HeldError, as_path, unused_name
 from darkrun.jobs import saving
 from darkrun.jobs.coco import AnnotatedIds, CocoIds, doubt_plain_ids
 from darkrun.jobs.datasets import DatasetWriter
+from darkrun.jobs.endings import Endings
 from darkrun.jobs.finished import finished_records
 from darkrun.jobs.inventory import check_inventory, writing_inventory
 from darkrun.jobs.journal import Journal, Lookup
 from darkrun.jobs.locks import sole_writer
 from darkrun.jobs.outputs import Outputs, is_folder
-from darkrun.jobs.recordings import unused_name
 from darkrun.jobs.records import Record, Result, failure_record
 from darkrun.jobs.settings import digest, settings_of
 from darkrun.jobs.survey import Source, survey
@@ -241,7 +241,9 @@ class Job:
         """
         self.counts, started = Counts(), working_seconds()
         finished = watching = quitting = False
+        on_error = on_error or loop.reraise
         with ExitStack() as stack:
+            endings = stack.enter_context(closing(Endings(partial(self._refuse, on_error))))
             if self._save:
                 stack.enter_context(sole_writer(self._save))
             total = self._survey.total(self._every) if on_progress else None
@@ -249,8 +251,8 @@ class Job:
             if self._tracking and (path := self._counts_file):
                 live = self._survey.live > 0
                 path = unused_name(path) if live and self._resume else path
-                stack.enter_context(writing_counts(path, self._tracking, live))
-            self._open_catalogues(stack)
+                stack.enter_context(endings.of(writing_counts(path, self._tracking, live)))
+            self._open_catalogues(stack, endings)
             self._begin()
             try:
                 with closing(self._outcomes()) as outcomes:
@@ -259,7 +261,7 @@ class Job:
                             break
                         item = outcome.task.item
                         watching = watching if item.error else item.kind == "live"
-                        self._deliver(outcome, on_result, on_error or loop.reraise)
+                        self._deliver(outcome, on_result, on_error)
                         if on_progress:
                             on_progress(done, total)
                         if viewer and outcome.canvas is not None:
@@ -268,19 +270,21 @@ class Job:
                         finished = True
             finally:
                 self.counts.seconds = working_seconds() - started
-                self._end(finished or watching)  # A live source's only end is to be stopped.
+                # A live source's only end is to be stopped.
+                self._end(finished or watching, endings.refusals)
         return self.counts
 
-    def _open_catalogues(self, stack: ExitStack) -> None:
+    def _open_catalogues(self, stack: ExitStack, endings: Endings) -> None:
         """The data set and the inventory, which list the pictures of earlier runs too."""
         if self._dataset:
             self._dataset.begin()
-            stack.callback(self._dataset.close)
+            stack.enter_context(endings.of(closing(self._dataset)))
         if self._inventory:
             network, live = self._worker.network, self._survey.live > 0
             names = network.names if network.graph.heads else []
             classes = {i: names[i] for i in self._chosen or range(len(names))}
-            self._add_row = stack.enter_context(writing_inventory(self._inventory, classes, live))
+            inventory = writing_inventory(self._inventory, classes, live)
+            self._add_row = stack.enter_context(endings.of(inventory))
 
     def _catalogue(self, outcome: Outcome[Result]) -> list[OutputError]:
         item, offset, refusal = outcome.task.item, outcome.task.note.offset, None
@@ -310,14 +314,17 @@ class Job:
         if self._resume:
             self._outputs.sweep()
 
-    def _end(self, finished: bool) -> None:
+    def _end(self, finished: bool, refusals: list[OutputError]) -> None:
         journal, save, saved = self._journal, self._save, False
         try:
-            self._outputs.close(finished)
+            refusals += self._outputs.close(finished)
             # A mistyped source must not replace last week's results with none.
             if finished and journal and save and (journal.has_results or not save.exists()):
                 saving.save_records(save, journal.records(), self._ids, bool(self._tracking))
             saved = finished
+        except HeldError as error:  # The results are whole, under another name.
+            refusals.append(error)
+            saved = True
         finally:
             if journal:
                 journal.close(saved)
@@ -422,6 +429,11 @@ class Job:
         if not outcome.error and self._ids.path and self._ids.image(source, None) is None:
             cause = f"it has no picture named {source}, whose results are left out"
             refusals.append(OutputError(cause, "give the right annotations", self._ids.path))
+        self._refuse(on_error, refusals)
+
+    def _refuse(
+        self, on_error: Callable[[DarkrunError], object], refusals: list[OutputError]
+    ) -> None:
         for refusal in refusals:
-            counts.unwritten += 1
+            self.counts.unwritten += 1
             on_error(refusal)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from darkrun.formats.files import writing_errors
+from darkrun.formats.files import require_closed, writing_errors
 from darkrun.support.errors import OutputError
 
 SUFFIX = ".darkrun-lock"
@@ -24,6 +24,7 @@ def sole_writer(path: Path) -> Iterator[None]:
             cure = "wait for it, stop it, or write to another file"
             raise OutputError("another job is running, and writes this file", cure, path) from None
     try:
+        require_closed(path)
         yield
     finally:
         with suppress(OSError):  # While it is held, since afterwards it may be another job's.

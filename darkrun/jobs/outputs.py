@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from darkrun.formats.files import as_path, replacing, writing_errors
+from darkrun.formats.files import HeldError, as_path, replacing, unused_name, writing_errors
 from darkrun.formats.labels import format_labels
-from darkrun.jobs.recordings import DRAFT, Recording, unused_name
+from darkrun.jobs.recordings import DRAFT, Recording
 from darkrun.jobs.records import Record, Result, detections_in
 from darkrun.jobs.survey import Survey
 from darkrun.media import addresses, own_files, video
@@ -151,7 +151,7 @@ class Outputs:
         for source, (latest, _) in list(self._videos.items()):
             ended = latest.moment and latest.moment.last
             if ended or (source == item.source and not item.follows(latest)):
-                self._close_video(source, finished=True)
+                refusals.append(self._close_video(source, finished=True))
         if outcome.canvas is not None and self.in_video(item):
             refusals.append(self._add_frame(item, outcome.canvas))
         if outcome.drawing is not None:
@@ -203,11 +203,14 @@ class Outputs:
         return None
 
     def _put(self, path: Path, content: bytes, item: Item) -> OutputError | None:
-        refusal = self._refusal(path, content, item)
-        if refusal is None:
+        if refusal := self._refusal(path, content, item):
+            return refusal
+        try:
             with replacing(path) as draft:
                 draft.write_bytes(content)
-        return refusal
+        except HeldError as error:
+            return error
+        return None
 
     def _refusal(self, path: Path, content: bytes | None, item: Item) -> OutputError | None:
         draft_name = path.name + (DRAFT if content is None else "")
@@ -233,6 +236,7 @@ class Outputs:
             _, recording = self._videos[item.source]
         else:
             path = self._drawing_path(item)
+            # What a camera once saw cannot be made again.
             path = unused_name(path) if self._resume and item.moment.live else path
             refusal = self._refusal(path, None, item)
             recording = None if refusal else Recording(path, canvas, item.moment)
@@ -241,19 +245,25 @@ class Outputs:
             recording.write(canvas, item.moment)
         return refusal
 
-    def _close_video(self, source: str | None, finished: bool) -> None:
+    def _close_video(self, source: str | None, finished: bool) -> OutputError | None:
         latest, recording = self._videos.pop(source)
         if recording and latest.moment:
             keep = latest.moment.live or (finished and latest.moment.last)
-            recording.close(keep)
+            try:
+                recording.close(keep)
+            except HeldError as error:
+                return error
             if keep:
                 self.on_video(str(source))
+        return None
 
-    def close(self, finished: bool) -> None:
+    def close(self, finished: bool) -> list[OutputError]:
         """End the videos that are being written. A camera's is kept however it ends."""
+        refusals = []
         with ExitStack() as each:
             for source in list(self._videos):
-                each.callback(self._close_video, source, finished)
+                each.callback(lambda s: refusals.append(self._close_video(s, finished)), source)
+        return [refusal for refusal in refusals if refusal]
 
 
 def _begins_with_an_original(folder: Path) -> bool:

@@ -1,7 +1,6 @@
 """The annotated copy of one video or camera, while it is being written."""
 
 from contextlib import ExitStack, suppress
-from itertools import count
 from pathlib import Path
 
 from darkrun.formats.files import replacing, writing_errors
@@ -20,12 +19,6 @@ class _UnfinishedError(Exception):
 def abandon(files: ExitStack) -> None:
     with suppress(_UnfinishedError), files:
         raise _UnfinishedError
-
-
-def unused_name(path: Path) -> Path:
-    """``path``, or else STEM-2 and so on: what a camera once saw cannot be made again."""
-    names = (path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in count(1))
-    return next(name for name in names if not name.exists())
 
 
 class Recording:

@@ -4,11 +4,11 @@ import csv
 import json
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from darkrun.formats.files import replacing, write_text, writing_errors
+from darkrun.formats.files import HeldError, is_held, replacing, write_text, writing_errors
 from darkrun.jobs.locks import sole_writer
 from darkrun.jobs.recordings import DRAFT, abandon
 from darkrun.jobs.saving import as_text_cell
@@ -52,8 +52,10 @@ def _writing_totals(path: Path, tracking: Tracking, live: bool) -> Iterator[None
         written = time.monotonic()
 
     def refresh(events: "list[Event]") -> None:
-        if live and time.monotonic() > written + _REFRESH_SECONDS:
-            write()
+        # A reader that keeps the file open only delays the totals.
+        if live and time.monotonic() > written + _REFRESH_SECONDS and not is_held(path):
+            with suppress(HeldError):
+                write()
 
     tracking.on_events = refresh
     try:

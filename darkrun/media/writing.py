@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from PIL import Image
 
-from darkrun.formats.files import replacing
+from darkrun.formats.files import replacing, require_closed
 from darkrun.media.inputs import Inputs
 from darkrun.support.errors import OutputError, PathLike
 
@@ -16,6 +16,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
     """Refuse, before long work, a name that cannot be written or is one of ``inputs``."""
     _format_for(path)
     Inputs(inputs).protect_from(path)
+    require_closed(path)
 
 
 def _format_for(path: PathLike) -> str:

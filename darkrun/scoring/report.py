@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from darkrun.formats.files import write_text
+from darkrun.formats.files import require_closed, write_text
 from darkrun.graph.picture import title_of
 from darkrun.media.inputs import Inputs
 from darkrun.media.sources import suffix
@@ -78,6 +78,7 @@ def check_report(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
     if suffix(path) not in (".html", ".htm"):
         raise OutputError("the report is a web page", "end its name with .html", path)
     Inputs(inputs).protect_from(path)
+    require_closed(path)
 
 
 def write_report(
