@@ -23,6 +23,7 @@ from darkrun.support.errors import (
     ImageError,
     LimitError,
     PathLike,
+    warn,
 )
 from darkrun.support.limits import PIXELS
 
@@ -80,13 +81,30 @@ def decode_file(file: IO[bytes], name: PathLike | None, channels: int = 3) -> Pi
     with _damage_reported(name):
         image = _open(file, name)
         PIXELS.check(image.width * image.height, "the picture has", name)
-        jpeg = image.fp if isinstance(image, JpegImagePlugin.JpegImageFile) else None
+        seekable: Any = image.fp  # Pillow lets go of it once the pixels are decoded.
         try:
-            return _decoded(image, name, channels)
+            pixels = _decoded(image, name, channels)
         except OSError:
-            if jpeg is None or (pixels := _without_end_marker(jpeg, name, channels)) is None:
+            jpeg = image.format == "JPEG"
+            if not jpeg or (whole := _without_end_marker(seekable, name, channels)) is None:
                 raise
-            return pixels
+            return whole
+    if _has_more_pictures(image, seekable):
+        cure = "save each as a file of its own, or make a video of them"
+        if image.format in ("GIF", "PNG"):
+            cure = "name it by itself to darkrun infer or detect_many, which read it as a video"
+        warn("it has several frames or pages, and only the first is read", cure, name)
+    return pixels
+
+
+def _has_more_pictures(image: Image.Image, file: IO[bytes]) -> bool:
+    with suppress(Exception):  # Damage after the first picture is no reason to refuse that.
+        if image.format != "TIFF":
+            return bool(getattr(image, "is_animated", False))
+        from darkrun.media.tiff import has_more_pages
+
+        return has_more_pages(file)
+    return False
 
 
 def _decoded(image: Image.Image, name: PathLike | None, channels: int) -> Pixels:

@@ -1,26 +1,37 @@
 """The kinds of TIFF that Pillow refuses or misreads, by way of tifffile."""
 
+import logging
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 import tifffile
 from PIL import Image, ImageFile
+from PIL.ExifTags import Base as Tag
 
 from darkrun.media.levels import as_bytes
 from darkrun.support.errors import ImageError, PathLike
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2  # The tag PhotometricInterpretation.
+_SEPARATE_PLANES = 2  # The tag PlanarConfiguration.
+_UNCOMPRESSED = 1
+_MOST_PAGES = 100  # That are looked at. A damaged file's pages may form a circle.
 _CURE = "save it as an 8-bit RGB or grey picture, or in Python give an array"
+
+
+# Else it prints a line for each bad tag of a damaged file.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def open_tiff(file: IO[bytes], path: PathLike | None, by_pillow: Image.Image | None) -> Image.Image:
     """``by_pillow``, if Pillow opened the file and will decode it rightly."""
     if by_pillow is not None:
         tags = by_pillow.getexif()
-        bands, deep = tags.get(277, 1), np.max(tags.get(258, 1)) > 8
-        raw_planes = tags.get(284) == 2 and tags.get(259, 1) == 1
-        grey_bands = tags.get(262) in (_WHITE_IS_ZERO, _BLACK_IS_ZERO) and bands > 2
-        if not (grey_bands or (deep and raw_planes and bands > 1)):
+        bands, deep = tags.get(Tag.SamplesPerPixel, 1), np.max(tags.get(Tag.BitsPerSample, 1)) > 8
+        planes = tags.get(Tag.PlanarConfiguration) == _SEPARATE_PLANES
+        raw_planes = planes and tags.get(Tag.Compression, _UNCOMPRESSED) == _UNCOMPRESSED
+        grey = tags.get(Tag.PhotometricInterpretation) in (_WHITE_IS_ZERO, _BLACK_IS_ZERO)
+        if not ((grey and bands > 2) or (deep and raw_planes and bands > 1)):
             return by_pillow
     file.seek(0)
     try:
@@ -28,6 +39,14 @@ def open_tiff(file: IO[bytes], path: PathLike | None, by_pillow: Image.Image | N
     except Exception:  # As with Pillow, damage raises many types.
         raise ValueError("its header cannot be read") from None
     return _Tiff(file, page, path)
+
+
+def has_more_pages(file: IO[bytes]) -> bool:
+    """Thumbnails, overviews and masks of the first do not count."""
+    file.seek(0)
+    pages: Any = tifffile.TiffFile(file, name="picture").pages
+    later = islice(pages, 1, _MOST_PAGES)
+    return any(page.size and not (page.is_reduced or page.is_mask) for page in later)
 
 
 class _Tiff(ImageFile.ImageFile):

@@ -101,3 +101,18 @@ def test_unused_bits_are_told(values, suffix, tmp_path):
         cv2.imwrite(path, values >> unused)
         with pytest.warns(DarkrunWarning, match=rf"a\{suffix}: .*12 of its 16 bits"):
             read_pixels(path)
+
+
+@pytest.mark.parametrize("kind", ["WEBP", "PNG", "GIF", "TIFF"])
+def test_a_file_of_several_pictures_says_that_only_the_first_is_read(kind):
+    first, second = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
+    first.save(file := io.BytesIO(), kind, save_all=True, append_images=[second], lossless=True)
+    with pytest.warns(DarkrunWarning, match="only the first is read"):
+        assert_array_equal(read_pixels(file.getvalue()), first)
+
+
+def test_the_overview_of_a_tiff_is_no_second_page():
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        writer.write(RGB)
+        writer.write(RGB[::2, ::2], subfiletype=1)
+    assert_array_equal(read_pixels(file.getvalue()), RGB)
