@@ -37,6 +37,7 @@ _TIMEOUT_SECONDS = 10  # After this much silence a stream counts as lost.
 _LONGEST_JUMP = 10  # Seconds. Past it, a stream's timestamps are taken to have started anew.
 _MOST_READ_FAILURES = 100  # In a row, before a file counts as ended.
 _MOST_REORDERED = 16  # Frames that a decoder may give between a bad packet and its gap.
+_END_SLACK = 1  # Seconds by which a whole file's frames may end before its stated duration.
 _PLAYLISTS = ("hls", "dash")
 _STREAM_OPTIONS = {
     "rtsp_flags": "prefer_tcp",  # UDP loses packets, and firewalls stop it.
@@ -81,9 +82,11 @@ class Decoder:
         self.length: int = self._video.frames  # As announced, and 0 if it is not.
         sized = (container.size or 0) > 0 and self._format not in (*_PLAYLISTS, "mpjpeg")
         self.live = self._remote and not sized and (self.pictures or not container.duration)
+        self._ends_with_connection = self._remote and not sized
         self.fingerprint: int | None = None  # The same for two downloads of one file.
         self._damage = _Damage()
         self._time = 0.0  # Of the latest frame.
+        self._read_until = 0.0  # The timestamp at which the latest packet ends.
         self._origin = 0.0  # The timestamp that counts as time 0.
         self._sounds: list[Sound] = []
         self._resamplers: dict[object, av.AudioResampler] = {}
@@ -211,8 +214,8 @@ class Decoder:
                 self._hear(packet)
                 continue
             if packet is not None:
-                if not begun and packet.pts is not None and self._is_download():
-                    self.fingerprint = zlib.crc32(bytes(packet), packet.pts & 0xFFFFFFFF)
+                if not begun and self._is_download():
+                    self.fingerprint = zlib.crc32(bytes(packet), (packet.pts or 0) & 0xFFFFFFFF)
                 begun = begun or packet.is_keyframe
                 if packet.is_corrupt and begun:
                     self._note_damage()
@@ -238,7 +241,8 @@ class Decoder:
             except av.FFmpegError as error:
                 if self.live and isinstance(error, av.ExitError):  # Other errors are its end.
                     raise _stream_failure(error, self._name) from None
-                self._note_damage()
+                if not self._has_ended():
+                    self._note_damage()
                 packets, failures = self._container.demux(streams), failures + 1
                 continue
             if any(name == self._format and level <= av.logging.ERROR for level, name, _ in lines):
@@ -247,8 +251,17 @@ class Decoder:
                 break
             if packet.size:
                 failures = 0
+                if packet.pts is not None:
+                    self._read_until = float(
+                        (packet.pts + (packet.duration or 0)) * packet.time_base
+                    )
                 yield packet
         yield None
+
+    def _has_ended(self) -> bool:
+        """FFmpeg takes a server that states no length, and hangs up at the end, for a failure."""
+        stated = (self._container.duration or math.inf) / av.time_base
+        return self._ends_with_connection and self._read_until > stated - _END_SLACK
 
     def _note_damage(self, lost: int = 0, flawed: int = 0) -> None:
         damage = self._damage

@@ -136,11 +136,23 @@ def test_videos_on_a_server_lose_no_frame_keep_their_order_and_end(name, tmp_pat
     assert [(i.source[-1], i.frame) for i in items] == [(s, n) for s in "12" for n in range(9)]
 
 
-def test_a_video_whose_server_states_no_length_is_not_replayed(tmp_path):
-    data = Path(write_clip(tmp_path / "a.ts", [scene(n) for n in range(9)])).read_bytes()
-    with serving(lambda request: send_file(request, data, sized=False)) as address:
-        *_, last = live_frames(find(f"{address}/a.ts"))
-    assert (last.frame, last.moment.rate) == (8, 10)
+@pytest.mark.parametrize("name", ["a.ts", "a.h264", "a.avi", "a.mkv", "a.flv"])
+def test_a_video_whose_server_states_no_length_ends_and_is_not_called_damaged(name, tmp_path):
+    data = Path(write_clip(tmp_path / name, [scene(n) for n in range(30)])).read_bytes()
+    with (
+        serving(lambda request: send_file(request, data, sized=False)) as address,
+        watching(f"{address}/{name}") as frames,
+    ):
+        *_, last = islice(frames, 99)
+    assert (last.error, last.frame, last.moment.rate) == (None, 29, 10)
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.flv"])
+def test_such_a_video_is_damaged_if_it_ends_before_its_stated_time(name, tmp_path):
+    data = Path(write_clip(tmp_path / name, [scene(n) for n in range(60)])).read_bytes()
+    with serving(lambda request: send_file(request, data[: len(data) // 2], False)) as address:
+        *_, last = live_frames(find(f"{address}/{name}"))
+    assert "cut short" in last.error.cause
 
 
 @pytest.mark.parametrize("sized", [True, False])
