@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 import supervision as sv
-from PIL import Image
 from trackers import ByteTrackTracker
 
 from darkrun.media.frames import Moment
 from darkrun.pipeline.counting import Event, Line, Zone, centres_of
 from darkrun.pipeline.places import Places
-from darkrun.vision import drawing
+from darkrun.vision.drawing import Overlay, Point
 from darkrun.vision.results import Detections
 
 _LOST_SECONDS = 2.0  # For which a hidden object keeps its id.
 _FEWEST_LOST_FRAMES = 3  # The same, where frames are far apart.
 _CONFIRMING_SECONDS = 0.3  # For which an object must be seen before it gets one.
+_FEWEST_CONFIRMING = 3  # The same in frames. Of two, one misnamed box could decide the class.
+_MOST_CONFIRMING = 5
 _TRAIL_SECONDS = 2.0
 _SAME_OBJECT = 0.5  # The overlap past which a box of another class is taken for the same object.
+_VOTING_OVERLAP = 0.3  # Past which an earlier box has a say in a new track's class.
 _NESTED = 0.6  # The share of the smaller box that two boxes of one object have in common.
 _LANE_WIDTH = 2e4  # Pixels: beyond any picture.
 
@@ -31,7 +33,8 @@ class _Track:
     class_name: str
     lane: int
     box: Any = None  # The latest.
-    trail: deque[tuple[float, drawing.Point]] = field(default_factory=deque)  # With each time.
+    called: int = -1  # The class that the network gave that box.
+    trail: deque[tuple[float, Point]] = field(default_factory=deque)  # With each time.
 
 
 def _nested(boxes: Any) -> Any:
@@ -54,7 +57,9 @@ class Scene:
         self._lines = [Line(*line) for line in lines.items()]
         self._zones = [Zone(*zone) for zone in zones.items()]
         self.places: list[Line | Zone] = [*self._lines, *self._zones]
-        confirming = min(max(round(_CONFIRMING_SECONDS * rate), 2), 5)
+        confirming = min(
+            max(round(_CONFIRMING_SECONDS * rate), _FEWEST_CONFIRMING), _MOST_CONFIRMING
+        )
         self._tracker = ByteTrackTracker(
             frame_rate=rate,
             track_activation_threshold=threshold,
@@ -67,11 +72,11 @@ class Scene:
         self._tracks: dict[int, _Track] = {}
         self._totals: Counter[str] = Counter()
         self._step = 1 / rate  # The usual time between the frames that reach it.
-        self.latest: Detections | None = None
+        self._time: float | None = None  # Of the latest frame.
 
     def update(self, found: Detections, moment: Moment) -> tuple[Detections, list[Event]]:
         """``found`` with the ids and the classes of its tracks, and what they did."""
-        patience = self._patience(moment)
+        patience = self._patience(moment.time)
         lanes = self._lanes(found)
         apart = found.xyxy + _LANE_WIDTH * lanes[:, None] * [1, 0, 1, 0]
         strengths = np.where(_nested(apart), 0, found.confidence)
@@ -81,17 +86,18 @@ class Scene:
         if len(tracked):  # Ids count from 1, as people do.
             ids[tracked["row"]] = np.where(tracked.tracker_id < 0, -1, tracked.tracker_id + 1)
         self._recent.append(found)
-        self.latest = found = self._with_tracks(found, ids, lanes, moment.time)
+        found = self._with_tracks(found, ids, lanes, moment.time)
         confirmed = found[ids >= 0]
         events = [e for place in self.places for e in place.update(confirmed, moment.duration)]
         gone = [n for n, t in self._tracks.items() if moment.time - t.trail[-1][0] > patience]
         return found, events + self.forget(gone)
 
-    def _patience(self, moment: Moment) -> float:
-        """A slow camera or network makes frames rarer than the source says."""
-        if self.latest is not None:
-            elapsed = min(moment.time - (self.latest.time or 0), 2 * self._step + _LOST_SECONDS)
+    def _patience(self, time: float) -> float:
+        """The seconds for which a hidden object keeps its id, given how rarely frames come."""
+        if self._time is not None:
+            elapsed = min(time - self._time, 2 * self._step + _LOST_SECONDS)
             self._step += 0.2 * (elapsed - self._step)
+        self._time = time
         patience = max(_LOST_SECONDS, _FEWEST_LOST_FRAMES * self._step)
         self._tracker.maximum_time_without_update = patience
         return patience
@@ -107,7 +113,8 @@ class Scene:
         if not (known and len(found)):
             return usual
         overlaps = sv.box_iou_batch(found.xyxy, np.array([track.box for track in known]))
-        same_class = found.class_id[:, None] == [track.class_id for track in known]
+        classes = np.array([(track.class_id, track.called) for track in known])
+        same_class = (found.class_id[:, None, None] == classes).any(axis=2)
         overlaps[~same_class & (overlaps < _SAME_OBJECT)] = 0
         nearest = np.array([track.lane for track in known])[overlaps.argmax(axis=1)]
         return np.where(overlaps.any(axis=1), nearest, usual)
@@ -125,7 +132,8 @@ class Scene:
                 self._tracks[number] = _Track(*self._likeliest_class(box), lane)
                 self._totals[self._tracks[number].class_name] += 1
             track = self._tracks[number]
-            class_ids[row], names[row], track.box = track.class_id, track.class_name, box
+            track.box, track.called = box, class_ids[row]
+            class_ids[row], names[row] = track.class_id, track.class_name
             track.trail.append((time, (x, y)))
             while track.trail[0][0] < time - _TRAIL_SECONDS:
                 track.trail.popleft()
@@ -138,7 +146,8 @@ class Scene:
             overlaps = sv.box_iou_batch(box[None], before.xyxy)[0]
             match = before[int(overlaps.argmax())]
             key = match.class_id, match.class_name
-            votes[key] = votes.get(key, 0) + match.confidence * float(overlaps.max() > 0.3)
+            weight = match.confidence if overlaps.max() > _VOTING_OVERLAP else 0
+            votes[key] = votes.get(key, 0) + weight
         return max(reversed(votes), key=votes.__getitem__)
 
     def forget(self, numbers: list[int] | None = None) -> list[Event]:
@@ -150,19 +159,17 @@ class Scene:
                 events += place.forget(number)
         return events
 
-    def draw(self, style: drawing.Style, shown: Detections, image: Image.Image) -> None:
-        found = self.latest
-        assert found is not None
+    def overlay(self, found: Detections, reported: Detections) -> Overlay:
+        """``found`` is what ``update`` gave last, and ``reported`` is a part of it."""
         assert found.track_id is not None
-        assert shown.track_id is not None
-        if style.blur:  # A face must not show in the frames where its box is too weak to report.
-            unreported = ~np.isin(found.track_id, np.append(shown.track_id, -1))
-            drawing.blur_boxes(image, found.xyxy[unreported])
-        for track in filter(None, map(self._tracks.get, found.track_id.tolist())):
-            trail = [point for _, point in track.trail]
-            drawing.draw_trail(image, trail, track.class_id, style.line_width)
-        for place in self.places:
-            drawing.draw_place(image, place.points, place.caption())
+        assert reported.track_id is not None
+        unreported = ~np.isin(found.track_id, np.append(reported.track_id, -1))
+        tracks = filter(None, map(self._tracks.get, found.track_id.tolist()))
+        return Overlay(
+            found.xyxy[unreported],
+            [([point for _, point in track.trail], track.class_id) for track in tracks],
+            [(place.points, place.caption()) for place in self.places],
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {

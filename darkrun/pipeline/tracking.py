@@ -68,19 +68,23 @@ class Tracking:
         if not isinstance(candidates, Detections):
             return outcome
         if item.moment is None:  # A picture stands alone, so none of its tracks is confirmed.
-            found, scene = replace(candidates, track_id=np.full(len(candidates), -1)), None
+            found = replace(candidates, track_id=np.full(len(candidates), -1))
+            return draw(replace(outcome, result=self._reported(found), candidates=candidates))
+        if item.source in self._open:
+            scene, _ = self._open[item.source]
         else:
-            scene = self._open[item.source][0] if item.source in self._open else None
-            scene = scene or self._begin(candidates, item.moment.rate)
-            self._open[item.source] = scene, item
-            found, events = scene.update(candidates, item.moment)
-            self.on_events(events)
-        found = found[found.confidence > self._options.threshold][: self._options.max_detections]
-        overlay = partial(scene.draw, outcome.task.style, found) if scene else None
-        drawn = draw(replace(outcome, result=found, candidates=candidates), overlay)
-        if item.moment and item.moment.last:
+            scene = self._begin(candidates, item.moment.rate)
+        self._open[item.source] = scene, item
+        found, events = scene.update(candidates, item.moment)
+        self.on_events(events)
+        reported = self._reported(found)
+        overlay = scene.overlay(found, reported) if outcome.task.drawn else None
+        if item.moment.last:
             self._end(item.source)
-        return drawn
+        return draw(replace(outcome, result=reported, candidates=candidates), overlay)
+
+    def _reported(self, found: Detections) -> Detections:
+        return found[found.confidence > self._options.threshold][: self._options.max_detections]
 
     def _begin(self, first: Detections, rate: float) -> "Scene":
         scene, (width, height) = self._new_scene(first.source, rate), first.image_size

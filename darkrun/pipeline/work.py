@@ -3,7 +3,6 @@
 import copy
 import io
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -17,8 +16,8 @@ from darkrun.pipeline.questions import Question
 from darkrun.support.errors import DarkrunError, ImageError
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.classifier import read_channels
-from darkrun.vision.drawing import Style
-from darkrun.vision.results import Box, Classification, Detections, annotated
+from darkrun.vision.drawing import Overlay, Style
+from darkrun.vision.results import Box, Detections, Result, annotated
 
 T = TypeVar("T")
 
@@ -104,19 +103,16 @@ class Worker(Generic[T]):
         return outcome if outcome.task.tracked else draw(outcome)
 
 
-def draw(outcome: Outcome[T], overlay: Callable[[Image.Image], None] | None = None) -> Outcome[T]:
-    """``overlay`` draws what goes over the boxes."""
+def draw(outcome: Outcome[T], overlay: Overlay | None = None) -> Outcome[T]:
     task, result, rgb = outcome.task, outcome.result, outcome.rgb
-    if rgb is None or not (task.drawn and isinstance(result, Detections | Classification)):
+    if rgb is None or not (task.drawn and isinstance(result, Result)):
         return outcome
     crops, drawing, canvas = [], None, None
     try:
         if task.crops and isinstance(result, Detections):
             crops = [own_files.encode(_crop(rgb, found.xyxy), task.crops) for found in result]
         if task.drawing or task.canvas:
-            image = annotated(result, as_image(rgb), task.style)
-            if overlay:
-                overlay(image)
+            image = annotated(result, as_image(rgb), task.style, overlay)
             drawing = own_files.encode(image, task.drawing) if task.drawing else None
             canvas = np.asarray(image) if task.canvas else None
     except (OSError, ValueError) as error:
@@ -127,7 +123,7 @@ def draw(outcome: Outcome[T], overlay: Callable[[Image.Image], None] | None = No
 
 
 def _timed(result: Any, item: Item) -> Any:
-    if item.moment and isinstance(result, Detections | Classification):
+    if item.moment and isinstance(result, Result):
         return replace(result, time=round(item.moment.time, 6), clock=item.moment.clock)
     return result
 

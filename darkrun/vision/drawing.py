@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -39,6 +40,17 @@ class Style:
     def checked(cls, blur: object, labels: object, line_width: object) -> "Style":
         width = None if line_width is None else min(whole_number(line_width, "line_width"), 1000)
         return cls(switch(blur, "blur"), switch(labels, "labels"), width)
+
+
+class Overlay(NamedTuple):
+    """What tracking adds to a frame."""
+
+    unreported: Floats  # Boxes of tracks that are too weak to report. Their faces are blurred too.
+    trails: Sequence[tuple[Sequence[Point], int]]  # Each with its class.
+    places: Sequence[tuple[Sequence[Point], str]]  # Lines and zones, each with its caption.
+
+
+Label = tuple[Image.Image, Rectangle]  # A caption on a colour, and where it goes.
 
 
 def colour_of(class_id: int) -> Colour:
@@ -79,7 +91,7 @@ def _tag(caption: str, colour: Colour, size: int, room: tuple[int, int]) -> Imag
     return tag
 
 
-def blur_boxes(image: Image.Image, boxes: Floats) -> None:
+def _blur(image: Image.Image, boxes: Floats) -> None:
     """Every pixel that a box touches becomes part of a wash of colour."""
     for left, top, right, bottom in boxes.tolist():
         box = math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
@@ -96,52 +108,65 @@ def draw_boxes(
     boxes: Floats,
     class_ids: Sequence[int],
     captions: Sequence[str],
-    line_width: int | None = None,
+    style: Style,
+    overlay: Overlay | None = None,
 ) -> None:
-    """``boxes`` are corners in pixels, best first. The best end up on top."""
+    """``boxes`` are corners in pixels, best first. The best end up on top, and labels over all."""
+    if style.blur:
+        _blur(image, np.concatenate([boxes, overlay.unreported]) if overlay else boxes)
+    labels = _draw_overlay(image, overlay, style.line_width) if overlay else []
     draw, size = ImageDraw.Draw(image), _text_size(image, boxes)
-    width = round(size / 6) if line_width is None else line_width
-    corners = boxes.round().astype(int).clip(0, [image.width - 1, image.height - 1] * 2)
+    width = round(size / 6) if style.line_width is None else style.line_width
+    corners = boxes.round().astype(int).clip(0, [image.width - 1, image.height - 1] * 2).tolist()
     colours = list(map(colour_of, class_ids))
-    for box, colour in zip(corners.tolist()[::-1], colours[::-1], strict=True):
+    for box, colour in zip(corners[::-1], colours[::-1], strict=True):
         fits = min(box[2] - box[0], box[3] - box[1]) // 2 + 1  # Pillow spills a wider line.
         draw.rectangle(box, outline=colour, width=min(width, fits))
-    tags = [_tag(*label, size, image.size) for label in zip(captions, colours, strict=False)]
-    taken = corners[:_CROWD].tolist()
-    places: list[Rectangle] = []
-    for tag, box in zip(tags, corners.tolist(), strict=False):
-        places.append(_free_place(image, tag, box, taken + places if len(places) < _CROWD else []))
-    for tag, place in zip(tags[::-1], places[::-1], strict=True):
-        image.paste(tag, place)
+    for caption, colour, box in zip(captions, colours, corners, strict=False):
+        tag = _tag(caption, colour, size, image.size)
+        taken = corners[:_CROWD] + [spot for _, spot in labels] if len(labels) < _CROWD else []
+        labels.append((tag, _free_spot(image, tag, box, taken)))
+    for tag, spot in reversed(labels):
+        image.paste(tag, spot)
 
 
-def _free_place(
+def _free_spot(
     image: Image.Image, tag: Image.Image, box: Rectangle, taken: Sequence[Rectangle]
 ) -> Rectangle:
     """Within the frame, above or below the box: wherever it hides least of what is ``taken``."""
     (left, top, right, bottom), (width, height) = box, tag.size
-    tops = top - height, bottom + 1, top - 2 * height, bottom + 1 + height
+    tops = [top - height, bottom + 1, top - 2 * height, bottom + 1 + height]
+    tops += [top + height, top - 3 * height]  # For a box at the frame's edge, where those coincide.
     starts = np.array([(x, y) for y in tops for x in (left, right + 1 - width)])
     starts = starts.clip(0, (image.width - width, image.height - height))
-    places = np.concatenate([starts, starts + tag.size], axis=1)
+    spots = np.concatenate([starts, starts + tag.size], axis=1)
     others = np.reshape(taken, (-1, 1, 4))
-    shared = np.minimum(places[:, 2:], others[..., 2:]) - np.maximum(places[:, :2], others[..., :2])
+    shared = np.minimum(spots[:, 2:], others[..., 2:]) - np.maximum(spots[:, :2], others[..., :2])
     areas = (others[..., 2:] - others[..., :2] + 1).prod(axis=2)
     hidden = (shared.clip(0).prod(axis=2) / areas).sum(axis=0)
-    # A sliver of a large box is no reason to leave the usual place.
+    # A sliver of a large box is no reason to leave the usual spot.
     x, y = starts[np.argmin(hidden.round(2))].tolist()
     return x, y, x + width, y + height
 
 
-def draw_trail(
-    image: Image.Image, points: Sequence[Point], class_id: int, line_width: int | None
-) -> None:
-    width = round(_text_size(image) / 6) if line_width is None else line_width
-    if width and len(points) > 1:
-        ImageDraw.Draw(image).line(points, colour_of(class_id), width, "curve")
+def _draw_overlay(image: Image.Image, overlay: Overlay, line_width: int | None) -> list[Label]:
+    """All but the captions of lines and zones, which keep still while those of boxes give way."""
+    size = _text_size(image)
+    width = round(size / 6) if line_width is None else line_width
+    for points, class_id in overlay.trails:
+        if width and len(points) > 1:
+            ImageDraw.Draw(image).line(points, colour_of(class_id), width, "curve")
+    labels: list[Label] = []
+    for points, caption in overlay.places:
+        _draw_place(image, points)
+        # A zone's caption goes at its top and a line's at its bottom, since they often meet.
+        x, y = map(round, (max if len(points) == 2 else min)(points, key=lambda point: point[::-1]))
+        tag = _tag(caption, _PLACE_COLOUR, size, image.size)
+        labels.append((tag, _free_spot(image, tag, (x, y, x, y), [spot for _, spot in labels])))
+    return labels
 
 
-def draw_place(image: Image.Image, points: Sequence[Point], caption: str) -> None:
+def _draw_place(image: Image.Image, points: Sequence[Point]) -> None:
     """A zone, or a line with an arrow that points in."""
     draw, size = ImageDraw.Draw(image), _text_size(image)
     for colour, extra in (("black", 2), (_PLACE_COLOUR, 0)):  # It must show on any ground.
@@ -152,11 +177,6 @@ def draw_place(image: Image.Image, points: Sequence[Point], caption: str) -> Non
         tip = middle + np.array([along[1], -along[0]])
         arrow = (middle - along / 2, tip, middle + along / 2)
         draw.polygon([tuple(corner) for corner in arrow], _PLACE_COLOUR, "black")
-    tag = _tag(caption, _PLACE_COLOUR, size, image.size)
-    # A zone's caption goes at its top and a line's at its bottom, since they often meet.
-    x, y = (max if len(points) == 2 else min)(points, key=lambda point: point[::-1])
-    left, top = min(x, image.width - tag.width), min(y, image.height - tag.height)
-    image.paste(tag, (max(round(left), 0), max(round(top), 0)))
 
 
 def draw_list(image: Image.Image, class_ids: Sequence[int], captions: Sequence[str]) -> None:

@@ -17,7 +17,7 @@ from darkrun.weights.values import Floats
 if TYPE_CHECKING:
     import supervision
 
-    from darkrun.vision.drawing import Style
+    from darkrun.vision.drawing import Overlay, Style
 
 Box = tuple[float, float, float, float]
 Selection = slice | list[Any] | NDArray[Any]
@@ -169,19 +169,20 @@ class Classification:
 
     def plot(self, picture: Picture, *, bgr: bool = False) -> Image.Image:
         """A copy of ``picture`` with the classes listed in its corner."""
-        from darkrun.vision.drawing import draw_list
+        from darkrun.vision.drawing import Style
 
-        image = as_image(picture, bgr=bgr)
-        draw_list(image, self.class_id.tolist(), _captions(self))
-        return image
+        return annotated(self, as_image(picture, bgr=bgr), Style())
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as in one line of ``darkrun infer --json``."""
         return _as_dict(self, "classes")
 
 
+Result = Detections | Classification
+
+
 def annotated(
-    result: Detections | Classification, image: Image.Image, style: "Style"
+    result: Result, image: Image.Image, style: "Style", overlay: "Overlay | None" = None
 ) -> Image.Image:
     """Draws on ``image`` itself."""
     from darkrun.vision import drawing
@@ -189,11 +190,9 @@ def annotated(
     class_ids, captions = result.class_id.tolist(), _captions(result) if style.labels else []
     if isinstance(result, Classification):
         drawing.draw_list(image, class_ids[: len(captions)], captions)
-        return image
-    boxes = replace(result, image_size=image.size).xyxy
-    if style.blur:
-        drawing.blur_boxes(image, boxes)
-    drawing.draw_boxes(image, boxes, class_ids, captions, style.line_width)
+    else:
+        boxes = replace(result, image_size=image.size).xyxy
+        drawing.draw_boxes(image, boxes, class_ids, captions, style, overlay)
     return image
 
 
@@ -202,7 +201,7 @@ def best_class_only(found: Detections) -> Detections:
     return found[np.sort(np.unique(found.xywhn, axis=0, return_index=True)[1])]
 
 
-def _indexed(result: Detections | Classification, index: Any) -> Any:
+def _indexed(result: Result, index: Any) -> Any:
     """A number gives one record; a slice, a mask or a list of numbers gives a selection."""
     if isinstance(index, int | np.integer):
         return next(iter(result[[index]]))
@@ -212,7 +211,7 @@ def _indexed(result: Detections | Classification, index: Any) -> Any:
     return type(result)(**values | arrays)
 
 
-def _as_dict(result: Detections | Classification, key: str, **boxes: Floats) -> dict[str, Any]:
+def _as_dict(result: Result, key: str, **boxes: Floats) -> dict[str, Any]:
     width, height = result.image_size
     when = {"frame": result.frame, "time": result.time, "clock": result.clock}
     frame = {name: value for name, value in when.items() if value is not None}
@@ -227,7 +226,7 @@ def _as_dict(result: Detections | Classification, key: str, **boxes: Floats) -> 
     return {"source": result.source, "width": width, "height": height, **frame, key: findings}
 
 
-def _captions(result: Detections | Classification) -> list[str]:
+def _captions(result: Result) -> list[str]:
     captions = [f"{item.class_name} {item.confidence:.2f}" for item in result]
     if isinstance(result, Classification) or result.track_id is None:
         return captions
@@ -235,7 +234,7 @@ def _captions(result: Detections | Classification) -> list[str]:
     return [caption if number < 0 else f"#{number} {caption}" for number, caption in pairs]
 
 
-def _describe(result: Detections | Classification, most: int = 5) -> str:
+def _describe(result: Result, most: int = 5) -> str:
     captions = _captions(result)
     more = f" and {len(captions) - most} more" if len(captions) > most else ""
     return f"<{type(result).__name__}: {', '.join(captions[:most]) or 'none'}{more}>"

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from darkrun.backends.placement import Sides
 from darkrun.weights.values import Floats
 
-View = tuple[
-    int, int, int, int
-]  # The part of the picture that a pass sees: left, top, right, bottom.
+# The part of the picture that a pass sees: left, top, right, bottom.
+View = tuple[int, int, int, int]
 Corners = Sequence[float]
 
 OVERLAP = 0.25  # The least share of a tile that its neighbour sees too.

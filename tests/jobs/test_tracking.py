@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import darkrun
 from darkrun.jobs import Job
@@ -118,6 +119,29 @@ def test_a_track_keeps_one_class_and_is_not_taken_over_by_another(monkeypatch):
     totals, results = scripted(monkeypatch, wavering + [(104, 64, 0.9, 1)] * 5)
     assert totals["tracks"] == {"car": 1, "truck": 1}
     assert {(f.track_id[0], f.class_name[0]) for f in results[2:12]} == {(1, "car")}
+
+
+def test_a_track_that_began_under_a_wrong_class_survives_a_long_step(monkeypatch):
+    places = [30] * 6 + [34, 52, 70, 88]  # The later boxes overlap by less than half.
+    script = [(x, 64, 0.9, int(n < 3)) for n, x in enumerate(places)]
+    totals, results = scripted(monkeypatch, script)
+    assert (totals["tracks"], results[-1].track_id.tolist()) == ({"truck": 1}, [1])
+
+
+def test_one_misnamed_box_does_not_decide_the_class_where_frames_are_rare(monkeypatch):
+    totals, _ = scripted(monkeypatch, [(64, 64, 0.9, 1)] + [(64, 64, 0.6, 0)] * 11, every=3)
+    assert totals["tracks"] == {"car": 1}
+
+
+def test_no_caption_of_a_box_a_line_or_a_zone_covers_another(monkeypatch):
+    spots, paste = [], Image.Image.paste
+    monkeypatch.setattr(Image.Image, "paste", lambda *a: spots.append(a[2]) or paste(*a))
+    places = {"line": ["a=20,0,20,128", "b=24,0,24,128"], "zone": "z=80,0,256,0,256,128"}
+    scripted(monkeypatch, [(100, 20, 0.9, 0)], output="out.mp4", **places)
+    covers = np.zeros((128, 256), int)
+    for left, top, right, bottom in spots:
+        covers[top:bottom, left:right] += 1
+    assert (len(spots), covers.max()) == (4, 1)
 
 
 def test_counts_are_the_same_after_kill_9_with_no_frame_searched_twice(clip, shapes, monkeypatch):
