@@ -46,7 +46,7 @@ def has_more_pages(file: IO[bytes]) -> bool:
     file.seek(0)
     pages: Any = tifffile.TiffFile(file, name="picture").pages
     later = islice(pages, 1, _MOST_PAGES)
-    return any(page.size and not (page.is_reduced or page.is_mask) for page in later)
+    return any(page.dataoffsets and not (page.is_reduced or page.is_mask) for page in later)
 
 
 class _Tiff(ImageFile.ImageFile):
