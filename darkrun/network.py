@@ -16,8 +16,9 @@ from darkrun.explain import explaining
 from darkrun.graph.editing import origins_inserting, origins_removing
 from darkrun.graph.graph import Graph, Size, as_size, same_classes
 from darkrun.graph.reading import read_cfg
+from darkrun.media.items import with_copies
 from darkrun.media.pictures import Picture, read_pixels, source_of
-from darkrun.media.sources import find, with_copies
+from darkrun.media.sources import find
 from darkrun.pipeline import questions
 from darkrun.pipeline.loop import outcomes, successes
 from darkrun.pipeline.tracking import Tracking, for_tracker

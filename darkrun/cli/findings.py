@@ -6,9 +6,8 @@ from typing import Any
 from darkrun.cli.terminal import counted
 from darkrun.graph.summary import table
 from darkrun.jobs import Counts
-from darkrun.jobs.records import Result
 from darkrun.support.errors import listed, printable
-from darkrun.vision.results import Detections
+from darkrun.vision.results import Detections, Result
 
 
 def describe_result(result: Result) -> str:

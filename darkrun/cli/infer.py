@@ -216,8 +216,9 @@ def _print_shapes(record: "Record", as_json: bool) -> None:
 def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags) -> None:
     from darkrun.cli.findings import describe_counts, describe_result, describe_totals
     from darkrun.jobs import Job
-    from darkrun.jobs.records import Result, failure_record
+    from darkrun.jobs.records import failure_record
     from darkrun.vision.classes import class_list
+    from darkrun.vision.results import Result
 
     def print_result(result: Result) -> None:
         click.echo(json.dumps(result.to_dict()) if as_json else describe_result(result))

@@ -1,13 +1,12 @@
 """``darkrun summary``."""
 
 import json
-import os
 from typing import Any
 
 import click
 
 from darkrun.cli import options
-from darkrun.formats.files import write_text
+from darkrun.formats.files import suffix, write_text
 from darkrun.graph.graph import Graph, Size
 from darkrun.graph.reading import read_cfg
 from darkrun.support.errors import printable
@@ -43,7 +42,7 @@ def command(
       darkrun summary model.cfg --weights model.weights
       darkrun summary model.cfg --output graph.html
     """
-    draw = None if output is None else _DRAWINGS.get(os.path.splitext(output)[1].lower())
+    draw = None if output is None else _DRAWINGS.get(suffix(output))
     if output is not None and draw is None:
         raise click.UsageError("--output draws the graph; end its name with .svg or .html")
     graph = read_cfg(model, size=size, dialect=dialect)

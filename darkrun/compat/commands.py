@@ -19,8 +19,10 @@ from darkrun.formats.labels import label_path
 from darkrun.media import addresses, video
 from darkrun.media.frames import USUAL_RATE, Moment
 from darkrun.media.inputs import Inputs
+from darkrun.media.items import Item
 from darkrun.media.pictures import Pixels, size_of
-from darkrun.media.sources import STDIN, Item, find
+from darkrun.media.sources import find
+from darkrun.media.standard_input import STDIN
 from darkrun.media.viewer import Viewer
 from darkrun.media.writing import save_image
 from darkrun.network import Network

@@ -16,8 +16,9 @@ from darkrun.compat.commands import Run
 from darkrun.formats.data import read_data
 from darkrun.formats.files import replacing, write_text, writing_errors
 from darkrun.formats.names import read_names
+from darkrun.media.items import Item
 from darkrun.media.pictures import size_of
-from darkrun.media.sources import Item, find
+from darkrun.media.sources import find
 from darkrun.pipeline import loop, questions
 from darkrun.pipeline.work import Task, Worker
 from darkrun.program.heads import decodable_heads

@@ -20,6 +20,10 @@ class HeldError(OutputError):
     """Windows does not replace a file that is open, so the new one has got another name."""
 
 
+def suffix(path: PathLike) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
 def as_path(path: PathLike, what: str) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"{what} is of type {type(path).__name__}", "give a path")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from darkrun.formats.files import as_path, reading, replacing, write_text, writing_errors
+from darkrun.formats.files import as_path, reading, replacing, suffix, write_text, writing_errors
 from darkrun.formats.layouts import LAYOUTS, Entry
 from darkrun.jobs.outputs import safe_name
 from darkrun.jobs.records import Record
 from darkrun.media.inputs import Inputs
+from darkrun.media.items import Item
 from darkrun.media.pictures import Pixels, read_exif
-from darkrun.media.sources import Item, suffix
 from darkrun.network import Network
 from darkrun.support.errors import (
     ArgumentError,

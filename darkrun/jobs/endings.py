@@ -1,13 +1,25 @@
-"""The end of a job's files, where one that is open in another program must not cost the rest."""
+"""How a job's files end: dropped if unfinished, and none lost because another is held open."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 from darkrun.formats.files import HeldError
 from darkrun.support.errors import OutputError
 
 T = TypeVar("T")
+
+DRAFT = ".darkrun-partial"  # What kill -9 leaves is in plain sight, and the next run takes it over.
+
+
+class _UnfinishedError(Exception):
+    """Raised inside the writing of a file, to make it drop its draft."""
+
+
+def abandon(files: ExitStack) -> None:
+    """Close the files, and drop their drafts."""
+    with suppress(_UnfinishedError), files:
+        raise _UnfinishedError
 
 
 class Endings:

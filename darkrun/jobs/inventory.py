@@ -2,35 +2,21 @@
 
 import csv
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
 from PIL import ExifTags
 
-from darkrun.formats.files import replacing, require_closed
+from darkrun.formats.files import replacing
+from darkrun.jobs.endings import abandon
 from darkrun.jobs.records import Record, findings
-from darkrun.jobs.saving import as_text_cell
+from darkrun.jobs.saving import as_text_cell, open_text
 from darkrun.media.pictures import read_exif
-from darkrun.media.sources import suffix
-from darkrun.support.errors import ArgumentError
 
 _COLUMNS = ("source", "frame", "status", "time", "best_class", "confidence", "detections", "error")
 _TIMES = (ExifTags.Base.DateTimeOriginal, ExifTags.Base.DateTimeDigitized, ExifTags.Base.DateTime)
-
-
-class _NothingReadError(Exception):
-    """Makes the draft be dropped: a mistyped source must not replace last week's inventory."""
-
-
-def check_inventory(path: Path, others: Sequence[Path | None]) -> None:
-    """``others`` are the job's other files."""
-    if suffix(path) != ".csv":
-        raise ArgumentError("the inventory is a table", "end its name with .csv", path)
-    if any(other and other.resolve() == path.resolve() for other in others):
-        raise ArgumentError("the inventory is another output's file too", "rename one", path)
-    require_closed(path)
 
 
 @contextmanager
@@ -40,30 +26,25 @@ def writing_inventory(
     """A function that adds a row. Each of ``classes`` gets a column with its count."""
     taken = Counter([*_COLUMNS, *classes.values()])
     headings = [name if taken[name] == 1 else f"{name} ({i})" for i, name in classes.items()]
-    any_read, interruption = False, None
+    any_read = False
 
     def add(record: Record) -> None:
         nonlocal any_read
         any_read |= "error" not in record
         writer.writerow(_row(record, classes))
 
-    with (
-        suppress(_NothingReadError),
-        replacing(path) as draft,
-        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        writer = csv.writer(file)
+    with ExitStack() as files:
+        draft = files.enter_context(replacing(path))
+        writer = csv.writer(files.enter_context(open_text(draft)))
         writer.writerow([*_COLUMNS, *map(as_text_cell, headings)])
         try:
             yield add
-        except KeyboardInterrupt as error:
-            if not (live and any_read):  # A live source's only end is to be stopped.
-                raise
-            interruption = error
-        if not any_read and path.exists():
-            raise _NothingReadError
-    if interruption:
-        raise interruption
+        except KeyboardInterrupt:
+            if live and any_read:  # A live source's only end is to be stopped.
+                files.close()
+            raise
+        if not any_read and path.exists():  # A mistyped source must not replace last week's.
+            abandon(files)
 
 
 def _row(record: Record, classes: dict[int, str]) -> list[object]:

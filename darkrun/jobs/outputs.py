@@ -7,17 +7,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from darkrun.formats.files import HeldError, as_path, replacing, unused_name, writing_errors
+from darkrun.formats.files import HeldError, as_path, replacing, suffix, unused_name, writing_errors
 from darkrun.formats.labels import format_labels
-from darkrun.jobs.recordings import DRAFT, Recording
-from darkrun.jobs.records import Record, Result, detections_in
+from darkrun.jobs.destinations import Destinations, is_folder, optional_path
+from darkrun.jobs.endings import DRAFT
+from darkrun.jobs.recordings import Recording
+from darkrun.jobs.records import Record, detections_in
 from darkrun.jobs.survey import Survey
 from darkrun.media import addresses, own_files, video
+from darkrun.media.items import Item
 from darkrun.media.pictures import Pixels
-from darkrun.media.sources import PICTURE_SUFFIXES, Item, find, suffix
+from darkrun.media.sources import find
 from darkrun.pipeline.work import Outcome
 from darkrun.support.errors import ArgumentError, OutputError, PathLike, listed
-from darkrun.vision.results import Detections, best_class_only
+from darkrun.vision.results import Detections, Result, best_class_only
 
 _DEVICES = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)", re.IGNORECASE)  # On Windows.
 _LONGEST_NAME = 255  # In bytes, on the usual file systems.
@@ -31,28 +34,14 @@ def safe_name(text: str) -> str:
     return f"_{name}" if _DEVICES.match(name) else name
 
 
-def is_folder(output: PathLike) -> bool:
-    """Whether ``--output`` means a folder, and not one picture or video."""
-    if os.fspath(output).endswith(("/", os.sep)) or as_path(output, "the output").is_dir():
-        return True
-    return suffix(output) not in PICTURE_SUFFIXES | video.SUFFIXES
-
-
 class Outputs:
     """Says where each file goes, and writes it whole unless that would destroy one."""
 
-    def __init__(
-        self,
-        sources: Survey,
-        output: PathLike | None,
-        labels: PathLike | None,
-        crops: PathLike | None,
-        overwrite: bool,
-        resume: bool,
-    ) -> None:
-        self._sources, self._overwrite, self._resume = sources, overwrite, resume
+    def __init__(self, sources: Survey, to: Destinations) -> None:
+        self._sources, self._overwrite, self._resume = sources, to.overwrite, to.resume
+        output = to.output
         self._output, self._labels, self._crops = (
-            None if path is None else as_path(path, "an output") for path in (output, labels, crops)
+            optional_path(path, "an output") for path in (output, to.labels, to.crops)
         )
         self._named = output is not None and not is_folder(output)
         folders = (None if self._named else self._output, self._labels, self._crops)
@@ -72,9 +61,8 @@ class Outputs:
         output, sources = as_path(typed, "the output"), self._sources
         one_file = not (sources.several or sources.folders)
         if one_file and suffix(typed) and not output.is_dir():
-            cure = (
-                f"use {listed(own_files.FORMATS, 'or')}, .mp4 for a video, or end a folder with /"
-            )
+            pictures = listed(own_files.FORMATS, "or")
+            cure = f"use {pictures}, .mp4 for a video, or end a folder with /"
             raise ArgumentError(f"darkrun cannot write {suffix(typed)} files", cure, typed)
         if sources.root and os.path.realpath(sources.root) == os.path.realpath(output):
             cause = "the annotated copies would replace their originals"
@@ -101,9 +89,8 @@ class Outputs:
                 continue
             # The search passes over this folder, which is right only if it holds no originals.
             if real in searched or _begins_with_an_original(folder):
-                raise OutputError(
-                    "it holds pictures that are inputs", "give another folder", folder
-                )
+                cause = "it holds pictures that are inputs"
+                raise OutputError(cause, "give another folder", folder)
 
     def sweep(self) -> None:
         """Delete the drafts of a run that was killed."""

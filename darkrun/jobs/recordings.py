@@ -1,24 +1,14 @@
 """The annotated copy of one video or camera, while it is being written."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from darkrun.formats.files import replacing, writing_errors
+from darkrun.jobs.endings import DRAFT, abandon
 from darkrun.jobs.locks import sole_writer
 from darkrun.media import own_files
 from darkrun.media.frames import Moment
 from darkrun.media.pictures import Pixels
-
-DRAFT = ".darkrun-partial"  # What kill -9 leaves is in plain sight, and the next run takes it over.
-
-
-class _UnfinishedError(Exception):
-    """Raised inside the writing of a file, to make it drop its draft."""
-
-
-def abandon(files: ExitStack) -> None:
-    with suppress(_UnfinishedError), files:
-        raise _UnfinishedError
 
 
 class Recording:

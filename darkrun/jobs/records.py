@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from darkrun.support.errors import DarkrunError
-from darkrun.vision.results import Classification, Detections
+from darkrun.vision.results import Detections
 
 Record = dict[str, Any]
-Result = Detections | Classification
 
 
 def failure_record(error: DarkrunError) -> Record:
@@ -40,8 +39,6 @@ def parsed(line: bytes) -> Record:
     return {}
 
 
-def is_record(value: object) -> bool:
-    kinds = {"detections", "classes", "error"}
-    return (
-        isinstance(value, dict) and isinstance(value.get("source"), str) and bool(kinds & {*value})
-    )
+def is_record(entry: Record) -> bool:
+    named = isinstance(entry.get("source"), str)
+    return named and not entry.keys().isdisjoint(("detections", "classes", "error"))

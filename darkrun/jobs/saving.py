@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
-from darkrun.formats.files import replacing
+from darkrun.formats.files import replacing, suffix
 from darkrun.jobs.coco import CocoIds
 from darkrun.jobs.records import Record, findings
-from darkrun.media.sources import suffix
 from darkrun.support.errors import ArgumentError, listed, quoted, warn
 
 JSONL, CSV, COCO = ".jsonl", ".csv", ".json"
@@ -25,13 +24,15 @@ def format_of(path: Path) -> str:
     return suffix(path)
 
 
+def open_text(path: Path, buffering: int = -1) -> TextIO:
+    """To write, alike on every system. A file's name that is not UTF-8 gets escapes."""
+    return path.open("w", buffering, encoding="utf-8", errors="backslashreplace", newline="")
+
+
 def save_records(
     path: Path, records: Iterable[Record], ids: CocoIds, tracked: bool = False
 ) -> None:
-    with (
-        replacing(path) as draft,
-        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
+    with replacing(path) as draft, open_text(draft) as file:
         if format_of(path) == JSONL:
             file.writelines(json.dumps(record) + "\n" for record in records)
         elif format_of(path) == CSV:

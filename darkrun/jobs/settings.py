@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from darkrun.network import Network
+from darkrun.pipeline.places import Places
+from darkrun.vision.drawing import Style
 from darkrun.vision.options import DetectOptions
 
 
@@ -29,4 +31,16 @@ def settings_of(network: Network, top: int, options: DetectOptions) -> dict[str,
         "precision": network.precision,
         "top": top,
         **{name: np.asarray(value).tolist() for name, value in vars(options).items()},
+    }
+
+
+def video_settings(
+    every: int, track: bool, lines: Places, zones: Places, style: Style
+) -> dict[str, Any]:
+    """None stands for the default, which is all that older journals can have meant."""
+    return {
+        "every": every,
+        "track": track or None,
+        "lines and zones": digest([lines, zones]) if lines or zones else None,
+        "drawing": None if style == Style() else vars(style),
     }

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from darkrun.media import video
 from darkrun.media.inputs import Inputs
-from darkrun.media.sources import STDIN, Item, find
+from darkrun.media.items import Item
+from darkrun.media.sources import find
+from darkrun.media.standard_input import STDIN
 from darkrun.support.errors import ArgumentError, PathLike
 
 Source = PathLike | int

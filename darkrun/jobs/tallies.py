@@ -8,26 +8,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from darkrun.formats.files import HeldError, is_held, replacing, write_text, writing_errors
+from darkrun.formats.files import HeldError, is_held, replacing, suffix, write_text, writing_errors
+from darkrun.jobs.endings import DRAFT, abandon
 from darkrun.jobs.locks import sole_writer
-from darkrun.jobs.recordings import DRAFT, abandon
-from darkrun.jobs.saving import as_text_cell
-from darkrun.media.sources import suffix
+from darkrun.jobs.saving import as_text_cell, open_text
 from darkrun.pipeline.tracking import Tracking
-from darkrun.support.errors import ArgumentError, OutputError
 
 if TYPE_CHECKING:
     from darkrun.pipeline.counting import Event
 
 _REFRESH_SECONDS = 5  # Of a camera's totals, which other programs may be reading.
-
-
-def check_counts_file(path: Path) -> None:
-    if suffix(path) not in (".json", ".csv"):
-        cure = "end it with .json for the totals, or .csv for each crossing, entry and exit"
-        raise ArgumentError("the name does not say which format the counts take", cure, path)
-    if path.is_dir():
-        raise OutputError("it is a folder", "write the counts to another name", path)
 
 
 @contextmanager
@@ -79,7 +69,7 @@ def _writing_events(path: Path, tracking: Tracking, live: bool) -> Iterator[None
             if rows is None:  # Only at the first frame, so that a mistyped source replaces nothing.
                 draft = path.stem + DRAFT
                 target = path if live else files.enter_context(replacing(path, draft))
-                file = target.open("w", 1, "utf-8", "backslashreplace", "")
+                file = open_text(target, buffering=1)  # Each row reaches the file at once.
                 files.callback(close, file)
                 rows = csv.writer(file)
                 rows.writerow(Event._fields)

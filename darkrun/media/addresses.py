@@ -17,9 +17,8 @@ def is_stream(source: str) -> bool:
 
 def is_pipeline(source: str) -> bool:
     """GStreamer's elements, joined by ``!``."""
-    return bool(re.match(r"\s*\w+src\w*\b.*!|\w+(\s+\S+=.*)?\s!\s", source, re.DOTALL)) and (
-        not os.path.exists(source)
-    )
+    elements = re.match(r"\s*\w+src\w*\b.*!|\w+(\s+\S+=.*)?\s!\s", source, re.DOTALL)
+    return bool(elements) and not os.path.exists(source)
 
 
 def is_camera(source: str) -> bool:

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from darkrun.media.addresses import is_pipeline, without_password
-from darkrun.media.frames import USUAL_RATE, Frame, HopelessError, Moment
+from darkrun.media.frames import MOST_RATE, USUAL_RATE, Frame, HopelessError, Moment
 from darkrun.support.errors import BackendError, ImageError
 
 
@@ -46,7 +46,8 @@ class Camera:
 
     def frames(self) -> Iterator[Frame]:
         cv2, start = self._cv2, None
-        rate = stated if 0 < (stated := self._video.get(cv2.CAP_PROP_FPS)) <= 1000 else USUAL_RATE
+        stated = self._video.get(cv2.CAP_PROP_FPS)
+        rate = stated if 0 < stated <= MOST_RATE else USUAL_RATE
         for number in count():
             taken, bgr = self._video.read()
             if not taken:

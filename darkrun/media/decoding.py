@@ -20,6 +20,7 @@ from av.video.reformatter import VideoReformatter
 from darkrun.formats.files import reading
 from darkrun.media.addresses import is_stream, with_escaped_password, without_password
 from darkrun.media.frames import (
+    MOST_RATE,
     SAMPLE_RATE,
     USUAL_RATE,
     DamageError,
@@ -60,6 +61,19 @@ class _Damage:
     first: float | None = None  # The time of the first trouble.
     age: float = math.inf  # Frames since the latest.
 
+    def note(self, seconds: float, lost: int = 0, flawed: int = 0) -> None:
+        self.first = seconds if self.first is None else self.first
+        self.lost, self.flawed, self.age = self.lost + lost, self.flawed + flawed, 0
+
+    def error(self, name: str) -> DamageError:
+        cause = f"the video is damaged or cut short, first near {self.first:.1f} s"
+        lost = max(self.lost, self.missing)
+        if lost or self.flawed:
+            cause += f" (frames lost: {lost:,}, flawed: {self.flawed:,})"
+        error = DamageError(cause, "all that decodes was searched; copy it again", name)
+        error.frames = lost + self.flawed
+        return error
+
 
 class Decoder:
     """One opening of a file or an address."""
@@ -75,13 +89,10 @@ class Decoder:
             raise
         audio = container.streams.best("audio") if sound else None
         self._audio = audio if audio and audio.codec_context else None
-        stated = [self._video.average_rate, self._video.guessed_rate]
-        stated += [] if self._video.average_rate else [self._video.codec_context.framerate]
-        # Each may be the rate of a clock that ticks faster than the frames come.
-        self._rate = float(min((r for r in stated if r and r <= 1000), default=USUAL_RATE))
+        self._rate = _rate_of(self._video)
         self.length: int = self._video.frames  # As announced, and 0 if it is not.
         sized = (container.size or 0) > 0 and self._format not in (*_PLAYLISTS, "mpjpeg")
-        self.live = self._remote and not sized and (self.pictures or not container.duration)
+        self.live = self._remote and not sized and (self.is_pictures or not container.duration)
         self._ends_with_connection = self._remote and not sized
         self.fingerprint: int | None = None  # The same for two downloads of one file.
         self._damage = _Damage()
@@ -93,7 +104,7 @@ class Decoder:
         self._reformatter = VideoReformatter()
 
     @property
-    def pictures(self) -> bool:
+    def is_pictures(self) -> bool:
         """Whether it is a picture or a row of them, rather than a format of video."""
         return self._format.endswith(("_pipe", "image2", "image2pipe", "mjpeg", "mpjpeg"))
 
@@ -136,8 +147,8 @@ class Decoder:
     def frames(self) -> Iterator[Frame]:
         """Every frame that decodes. Then a file that was damaged raises ``DamageError``."""
         frames = self._timed()
-        head = list(islice(frames, 2 if self._remote and self.pictures else 1))
-        if self._remote and self.pictures and len(head) < 2 and self._format != "mpjpeg":
+        head = list(islice(frames, 2 if self._remote and self.is_pictures else 1))
+        if self._remote and self.is_pictures and len(head) < 2 and self._format != "mpjpeg":
             cause = "it gives a single picture, and darkrun downloads no pictures"
             cure = "give the address of the camera's stream, or save the picture"
             raise HopelessError(cause, cure, self._name)
@@ -145,17 +156,7 @@ class Decoder:
             raise self._no_video()
         yield from chain(head, frames)
         if self._damage.first is not None and not self.live:
-            raise self._damage_error()
-
-    def _damage_error(self) -> DamageError:
-        damage = self._damage
-        cause = f"the video is damaged or cut short, first near {damage.first:.1f} s"
-        lost = max(damage.lost, damage.missing)
-        if lost or damage.flawed:
-            cause += f" (frames lost: {lost:,}, flawed: {damage.flawed:,})"
-        error = DamageError(cause, "all that decodes was searched; copy it again", self._name)
-        error.frames = lost + damage.flawed
-        return error
+            raise self._damage.error(self._name)
 
     def _timed(self) -> Iterator[Frame]:
         damage, step, started = self._damage, 1 / self._rate, time.monotonic()
@@ -170,7 +171,7 @@ class Decoder:
                 now = self._time + 1e-3
             self._time = now
             if frame.is_corrupt:
-                self._note_damage(flawed=1)
+                self._damage.note(self._time, flawed=1)
             if damage.age <= _MOST_REORDERED:  # Lost frames keep their numbers.
                 damage.missing += max(round((now - expected) * self._rate), 0)
             number, damage.age = count + damage.missing, damage.age + 1
@@ -180,7 +181,7 @@ class Decoder:
 
     def _stamp(self, frame: Any) -> float | None:
         untimed = av.format.Flags.no_timestamps.value & self._container.format.flags
-        if self.live and (self.pictures or untimed):  # FFmpeg would make up 25 a second.
+        if self.live and (self.is_pictures or untimed):  # FFmpeg would make up 25 a second.
             return time.monotonic()
         # AVI holds only the times of decoding, from which FFmpeg guesses the others out of order.
         ticks = frame.dts if self._format == "avi" else frame.pts
@@ -218,17 +219,17 @@ class Decoder:
                     self.fingerprint = zlib.crc32(bytes(packet), (packet.pts or 0) & 0xFFFFFFFF)
                 begun = begun or packet.is_keyframe
                 if packet.is_corrupt and begun:
-                    self._note_damage()
+                    self._damage.note(self._time)
             try:
                 frames = self._video.decode(packet)
             except av.FFmpegError:
                 if begun:
-                    self._note_damage(lost=1)
+                    self._damage.note(self._time, lost=1)
             else:
                 yield from frames
 
     def _is_download(self) -> bool:
-        return self._name.lower().startswith("http") and not self.pictures
+        return self._name.lower().startswith("http") and not self.is_pictures
 
     def _packets(self) -> Iterator[Any]:
         """Then None, at which the decoder gives up the frames that it still holds."""
@@ -242,11 +243,11 @@ class Decoder:
                 if self.live and isinstance(error, av.ExitError):  # Other errors are its end.
                     raise _stream_failure(error, self._name) from None
                 if not self._has_ended():
-                    self._note_damage()
+                    self._damage.note(self._time)
                 packets, failures = self._container.demux(streams), failures + 1
                 continue
             if any(name == self._format and level <= av.logging.ERROR for level, name, _ in lines):
-                self._note_damage()
+                self._damage.note(self._time)
             if packet is None:
                 break
             if packet.size:
@@ -263,11 +264,6 @@ class Decoder:
         stated = (self._container.duration or math.inf) / av.time_base
         return self._ends_with_connection and self._read_until > stated - _END_SLACK
 
-    def _note_damage(self, lost: int = 0, flawed: int = 0) -> None:
-        damage = self._damage
-        damage.first = self._time if damage.first is None else damage.first
-        damage.lost, damage.flawed, damage.age = damage.lost + lost, damage.flawed + flawed, 0
-
     def _hear(self, packet: Any) -> None:
         try:
             for frame in packet.decode():
@@ -280,6 +276,12 @@ class Decoder:
                         self._sounds.append(Sound(even.time, samples))
         except av.FFmpegError:
             pass  # No result depends on the sound, and silence takes its place.
+
+
+def _rate_of(stream: Any) -> float:
+    """The least that is stated: each may be that of a clock which ticks faster than frames come."""
+    stated = stream.average_rate or stream.codec_context.framerate, stream.guessed_rate
+    return float(min((rate for rate in stated if rate and rate <= MOST_RATE), default=USUAL_RATE))
 
 
 def _stream_failure(error: av.FFmpegError, name: str) -> ImageError:

@@ -12,6 +12,7 @@ from darkrun.media.pictures import Pixels
 from darkrun.support.errors import ImageError
 
 USUAL_RATE = 25.0  # For a source that states none.
+MOST_RATE = 1000  # A source that states more is taken to state none.
 SAMPLE_RATE = 48_000  # Of all sound. Opus takes few others.
 
 

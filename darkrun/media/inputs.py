@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 
-from darkrun.media.sources import STDIN
+from darkrun.media.standard_input import STDIN
 from darkrun.support.errors import OutputError, PathLike
 
 

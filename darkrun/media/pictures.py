@@ -79,17 +79,17 @@ def decode_file(file: IO[bytes], name: PathLike | None, channels: int = 3) -> Pi
         cause = f"the picture's file is {'closed' if file.closed else 'open as text'}"
         raise ArgumentError(cause, "give one that is open in the mode rb", name)
     with _damage_reported(name):
+        file = _rewound(file)
         image = _open(file, name)
         PIXELS.check(image.width * image.height, "the picture has", name)
-        seekable: Any = image.fp  # Pillow lets go of it once the pixels are decoded.
         try:
             pixels = _decoded(image, name, channels)
         except OSError:
             jpeg = image.format == "JPEG"
-            if not jpeg or (whole := _without_end_marker(seekable, name, channels)) is None:
+            if not jpeg or (whole := _without_end_marker(file, name, channels)) is None:
                 raise
             return whole
-    if _has_more_pictures(image, seekable):
+    if _has_more_pictures(image, file):
         cure = "save each as a file of its own, or make a video of them"
         if image.format in ("GIF", "PNG"):
             cure = "name it by itself to darkrun infer or detect_many, which read it as a video"
@@ -187,11 +187,16 @@ def _damage_reported(path: PathLike | None) -> Iterator[None]:
         raise ImageError(cause, "copy or save it again", path) from None
 
 
-def _open(file: IO[bytes], path: PathLike | None) -> Image.Image:
+def _rewound(file: IO[bytes]) -> IO[bytes]:
     try:
         file.seek(0)
     except (AttributeError, OSError):  # A pipe, or the body of a request.
-        file = io.BytesIO(file.read())
+        return io.BytesIO(file.read())
+    return file
+
+
+def _open(file: IO[bytes], path: PathLike | None) -> Image.Image:
+    file = _rewound(file)
     start = file.read(64)
     file.seek(0)
     for signature, image_type in _CAMERA_FORMATS.items():

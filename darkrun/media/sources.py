@@ -1,24 +1,19 @@
-"""From what a user names (folders, globs, lists, video ...) to single pictures and frames."""
+"""From what a user names (folders, globs, lists ...) to single pictures, videos and cameras."""
 
-import codecs
 import glob
 import numbers
 import os
 import re
-import sys
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from itertools import chain, count, islice
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
 
-from darkrun.formats.data import code_page_of, is_data_file, locate, read_data, read_list
-from darkrun.formats.text import decode_text, split_lines
-from darkrun.media import addresses, live, video
-from darkrun.media.frames import Frame, Moment
-from darkrun.media.pictures import read_pixels, source_of
+from darkrun.formats.data import is_data_file, read_data, read_list
+from darkrun.formats.files import suffix
+from darkrun.media import addresses, video
+from darkrun.media.items import Item
+from darkrun.media.standard_input import STDIN, piped_paths
 from darkrun.support.errors import (
-    ArgumentError,
     DarkrunError,
     DataError,
     ImageError,
@@ -31,81 +26,8 @@ PICTURE_SUFFIXES = frozenset(
     ".jpf .jpg .jpx .mpo .pbm .pfm .pgm .png .pnm .ppm .tga .tif .tiff .webp".split()
 )
 LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
-STDIN = "-"
 
 _WILDCARD = re.compile(r"[*?[]")
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-
-
-@dataclass(frozen=True, slots=True)
-class Item:
-    """A picture, a frame, a video not yet opened, or the reason why a source gives none."""
-
-    source: str | None  # None for a picture in memory.
-    picture: Any = None  # A path or an address, an RGB frame, or the caller's own picture.
-    kind: Literal["picture", "video", "live", "passed over"] = "picture"
-    frame: int | None = None
-    moment: Moment | None = None  # Of a frame.
-    folder: str | None = None  # The folder that the user named, if it was found in one.
-    error: DarkrunError | None = None
-
-    @property
-    def given(self) -> bool:
-        """Whether ``picture`` is the caller's own array or image."""
-        return self.source is None
-
-    def follows(self, before: "Item") -> bool:
-        """Whether both are frames of one run through one video."""
-        if self.frame is None or before.frame is None:
-            return False
-        return self.source == before.source and self.frame > before.frame
-
-
-def suffix(path: PathLike) -> str:
-    return os.path.splitext(path)[1].lower()
-
-
-def with_frames(items: Iterable[Item], every: int = 1, sound: bool = False) -> Iterator[Item]:
-    """``items``, with every ``every``th frame of a video file in its place."""
-    for item in items:
-        if item.kind == "picture":
-            yield item
-            continue
-        try:
-            for frame in video.read_frames(item.picture, every, sound):
-                yield _frame_item(item.source, frame)
-        except DarkrunError as error:
-            yield Item(item.source, error=error)
-
-
-def live_frames(
-    items: Iterable[Item], every: int = 1, reconnect: float = live.RECONNECT, sound: bool = False
-) -> Generator[Item, None, None]:
-    """The frames of cameras and streams, all watched at once."""
-    named: dict[str, str] = {}
-    for item in items:  # Two addresses may differ only in their secrets.
-        names = chain([str(item.source)], (f"{item.source}#{n}" for n in count(2)))
-        named[next(name for name in names if name not in named)] = item.picture
-    with closing(live.watch(named, every, reconnect, sound)) as news:
-        for name, frame in news:
-            yield _frame_item(name, frame) if isinstance(frame, Frame) else Item(name, error=frame)
-
-
-def _frame_item(source: str | None, frame: Frame) -> Item:
-    kind: Literal["live", "video"] = "live" if frame.moment.live else "video"
-    return Item(source, frame.pixels(), kind, frame.number, frame.moment)
-
-
-def with_copies(items: Iterable[Item], channels: int, bgr: bool) -> Iterator[Item]:
-    """``items``, with the caller's pictures copied at once: it may reuse each for the next."""
-    for item in items:
-        if item.given:
-            try:
-                pixels = read_pixels(item.picture, channels=channels, bgr=bgr).copy(order="K")
-                item = Item(source_of(item.picture), pixels)
-            except DarkrunError as error:
-                item = Item(source_of(item.picture), error=error)
-        yield item
 
 
 def as_sources(sources: Any) -> Iterable[Any]:
@@ -119,7 +41,7 @@ def find(
     sources: Any,
     encoding: str | None = None,
     avoid: Collection[str] = (),
-    on_passed_over: Callable[[str], object] = id,
+    on_passed_over: Callable[[str], object] = lambda path: None,
 ) -> Iterator[Item]:
     """The pictures, videos and live sources that one source or many name, lazily and in order.
 
@@ -170,7 +92,7 @@ def in_list(
 
 def _named(name: str, encoding: str | None, avoid: Collection[str]) -> Iterator[Item]:
     if name == STDIN:
-        for line in _standard_input(encoding):
+        for line in piped_paths(encoding):
             yield from _at_path(line, avoid)
     elif addresses.is_stream(name) or addresses.is_camera(name):
         yield Item(addresses.without_password(name), name, "live")
@@ -259,46 +181,3 @@ def _matches(pattern: str, avoid: Collection[str]) -> Iterator[Item]:
     name = addresses.without_password(pattern)
     nothing = ImageError("no picture or video has such a name", "check the path", name)
     return _or_else(wanted(), Item(name, error=nothing))
-
-
-def _standard_input(encoding: str | None) -> Iterator[str]:
-    """Each line as soon as it arrives."""
-    if sys.stdin is None:
-        return
-    # A thread that still waits inside the buffered reader would abort Python as it exits.
-    stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
-    chunks = iter(lambda: stream.read(1 << 16), b"")
-    first, rest = next(chunks, b""), ""
-    # Windows PowerShell saves lists as UTF-16, whose zero bytes would cut paths into letters.
-    usual = "utf-16" if first.startswith(_UTF16_MARKS) else "utf-8-sig"
-    try:
-        for text in codecs.iterdecode(chain([first], chunks), encoding or usual, "surrogateescape"):
-            if re.search("[\x01-\x08]", text):
-                raise UnicodeError
-            *lines, rest = re.split(r"[\r\n\0]", rest + text)
-            yield from _typed_paths(lines, encoding)
-        yield from _typed_paths([rest], encoding)
-    except UnicodeError:
-        cure = "give it one path on each line, not the picture itself"
-        raise DataError("standard input is not text", cure, STDIN) from None
-    except LookupError:
-        raise ArgumentError(f"unknown encoding {encoding}", "try utf-8 or gbk", STDIN) from None
-
-
-def _typed_paths(lines: list[str], encoding: str | None) -> Iterator[str]:
-    """A line that is no path as it stands is read as that of a list file."""
-    # Bytes that are not UTF-8 are a name as it is on the disk, or else text in another encoding.
-    foreign = (line for line in lines if re.search("[\udc80-\udcff]", line))
-    if encoding is None:
-        data = "\n".join(lines).encode("utf-8", "surrogateescape")
-        if (page := code_page_of(data, None)) or not all(map(os.path.exists, foreign)):
-            lines = split_lines(decode_text(data, page, errors="replace"))
-    for line in lines:
-        bare = line.replace("\ufeff", "").strip().strip("\"'")
-        # cmd's echo sends "clip.mp4 ", which is that file to Windows, but has no video's suffix.
-        if os.path.exists(line) and os.path.abspath(line) != os.path.abspath(bare):
-            yield line
-        elif os.path.exists(bare):
-            yield bare
-        elif bare and not bare.startswith("#"):
-            yield str(locate(bare, None) or bare)

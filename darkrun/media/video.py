@@ -45,7 +45,7 @@ def holds_video(path: str) -> bool:
         text = b"\0" not in start and not start.startswith(b"YUV4MPEG")
         if not text and start[8:12] not in _PICTURE_BRANDS:
             with closing(open_video(path)) as decoder:
-                return not decoder.pictures
+                return not decoder.is_pictures
     return False
 
 

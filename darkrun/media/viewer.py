@@ -5,7 +5,8 @@ import pickle
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from darkrun.media.cameras import opencv
 from darkrun.media.pictures import Pixels
 from darkrun.support.background import read_ahead
-from darkrun.support.errors import BackendError
+from darkrun.support.errors import BackendError, warn
 
 _TITLE = "darkrun"
 _QUIT_KEYS = (ord("q"), 27)
@@ -52,6 +53,18 @@ class Viewer:
         with suppress(OSError), self._child:
             self._child.kill()
             self._answers.close()
+
+
+@contextmanager
+def viewer_if_possible(cure: str) -> Iterator[Viewer | None]:
+    """Darknet goes on without a display, so its stand-ins only warn."""
+    try:
+        viewer = Viewer()
+    except BackendError as error:
+        warn(error.cause, cure)
+        viewer = None
+    with closing(viewer) if viewer else nullcontext():
+        yield viewer
 
 
 def serve() -> None:

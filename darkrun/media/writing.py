@@ -1,11 +1,10 @@
 """Writing a picture, whole or not at all."""
 
-import os
 from collections.abc import Iterable
 
 from PIL import Image
 
-from darkrun.formats.files import replacing, require_closed
+from darkrun.formats.files import replacing, require_closed, suffix
 from darkrun.media.inputs import Inputs
 from darkrun.support.errors import OutputError, PathLike
 
@@ -20,7 +19,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
 
 
 def _format_for(path: PathLike) -> str:
-    found = Image.registered_extensions().get(os.path.splitext(path)[1].lower())
+    found = Image.registered_extensions().get(suffix(path))
     if found not in _FORMATS:
         cure = "end its name in .png, .jpg, .webp, .tif or .bmp"
         raise OutputError("its suffix names no format of pictures", cure, path)

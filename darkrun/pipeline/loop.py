@@ -5,8 +5,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
 
+from darkrun.media.items import Item, live_frames, with_frames
 from darkrun.media.live import RECONNECT
-from darkrun.media.sources import Item, live_frames, with_frames
 from darkrun.pipeline.schedules import Schedule, one_at_a_time
 from darkrun.pipeline.work import Outcome, T, Task, Worker
 from darkrun.support.errors import DarkrunError

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from darkrun.media.sources import Item
+from darkrun.media.items import Item
 from darkrun.vision import classifier
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.detector import Detector

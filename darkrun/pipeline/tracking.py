@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from darkrun.media.sources import Item
+from darkrun.media.items import Item
 from darkrun.pipeline.places import Places
 from darkrun.pipeline.work import Outcome, draw
 from darkrun.support.errors import quoted, warn
@@ -44,7 +44,7 @@ class Tracking:
         self._options = options
         self._open: dict[str | None, tuple[Scene, Item]] = {}  # Each with its latest frame.
         self._scenes: list[Scene] = []
-        self.on_events: Callable[[list[Event]], object] = id
+        self.on_events: Callable[[list[Event]], object] = lambda events: None
 
     def totals(self) -> list[dict[str, Any]]:
         """The counts of each source so far, as ``--counts`` writes them."""

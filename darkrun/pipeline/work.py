@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from darkrun.media import own_files
+from darkrun.media.items import Item
 from darkrun.media.pictures import Pixels, as_image, decode_file, read_pixels
-from darkrun.media.sources import Item
 from darkrun.pipeline.questions import Question
 from darkrun.support.errors import DarkrunError, ImageError
 from darkrun.vision.classes import NamedEngine

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darkrun.formats.files import as_path
+from darkrun.media.items import Item
 from darkrun.media.pictures import read_pixels
-from darkrun.media.sources import Item
 from darkrun.pipeline import questions
 from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.support.errors import WeightsError, printable

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from darkrun.formats.annotations import Annotated, find_voc, read_coco
 from darkrun.formats.data import is_data_file, read_data, read_list
+from darkrun.formats.files import suffix
 from darkrun.formats.labels import find_labels
 from darkrun.formats.text import read_lines
-from darkrun.media.sources import Item, as_sources, find, in_list, suffix
+from darkrun.media.items import Item
+from darkrun.media.sources import as_sources, find, in_list
 from darkrun.support.errors import (
     ArgumentError,
     DataError,

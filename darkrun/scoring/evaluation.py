@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from darkrun.media.items import Item
 from darkrun.media.pictures import size_of
-from darkrun.media.sources import Item
 from darkrun.pipeline import questions
 from darkrun.pipeline.loop import outcomes, successes
 from darkrun.pipeline.schedules import side_by_side

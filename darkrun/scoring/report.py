@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from darkrun.formats.files import require_closed, write_text
+from darkrun.formats.files import require_closed, suffix, write_text
 from darkrun.graph.picture import title_of
 from darkrun.media.inputs import Inputs
-from darkrun.media.sources import suffix
 from darkrun.scoring.accuracy import LEVELS, ClassifierAccuracy, DetectorAccuracy
 from darkrun.scoring.charts import Line, Mark, Photo, area_chart, chart
 from darkrun.scoring.comparison import Accuracy, Trial, best_of, comparison_table

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from starlette.exceptions import HTTPException
 
+from darkrun.media.items import Item
 from darkrun.media.pictures import size_of
-from darkrun.media.sources import Item
 from darkrun.pipeline import questions
 from darkrun.pipeline.schedules import share_cores
 from darkrun.program.heads import decodable_heads
@@ -16,11 +16,10 @@ from darkrun.support.errors import ArgumentError, listed, quoted
 from darkrun.vision.classes import NamedEngine, class_list
 from darkrun.vision.options import DetectOptions
 from darkrun.vision.placement import is_classifier
-from darkrun.vision.results import Classification, Detections
+from darkrun.vision.results import Detections
 from darkrun.vision.tiling import views_of
 
 Kind = Literal["detector", "classifier"]
-Result = Detections | Classification
 
 
 class Model:
@@ -49,7 +48,7 @@ class Model:
 
     @cached_property
     def graph_svg(self) -> str:
-        return self.network.graph._repr_svg_()
+        return self.network.graph.to_svg()
 
     def detecting(self, **options: Any) -> questions.Question[Detections]:
         """``options`` are ``detect``'s, with the classes as a command takes them."""

@@ -8,10 +8,11 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from darkrun.pipeline import questions
 from darkrun.server import schemas
-from darkrun.server.models import Result, choose
+from darkrun.server.models import choose
 from darkrun.server.refusals import json_response
 from darkrun.server.service import read_upload, require_key, service_of
 from darkrun.server.work import Order
+from darkrun.vision.results import Result
 
 router = APIRouter(responses=schemas.refusals(schemas.Refusal))
 

@@ -16,15 +16,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from darkrun.media import own_files
+from darkrun.media.items import Item
 from darkrun.media.pictures import stated_size
-from darkrun.media.sources import Item
 from darkrun.pipeline import questions
 from darkrun.pipeline.work import Outcome, Task, Worker
 from darkrun.server.limits import BOXES, DRAWN_BOXES, UPLOAD_PIXELS, UPLOAD_SIDE
 from darkrun.server.metrics import Metrics
-from darkrun.server.models import Model, Result
+from darkrun.server.models import Model
 from darkrun.server.refusals import busy
 from darkrun.server.uploads import Upload
+from darkrun.vision.results import Result
 
 R = TypeVar("R", bound=Result)
 

@@ -59,6 +59,13 @@ def test_q_ends_watching_and_resume_adds_to_what_was_saved(camera, screen):
     assert [record["frame"] for record in json_lines(Path("r.jsonl").read_text())] == [0, 3, 0, 3]
 
 
+def test_resume_keeps_the_inventory_of_what_a_camera_saw(camera, screen):
+    for _ in range(2):
+        screen[1].extend([-1, ord("q")])
+        run("infer", MODEL, 0, "--show", "--save", "r.jsonl", "--inventory", "i.csv", "--resume")
+    assert [len(Path(name).read_text().splitlines()) for name in ("i.csv", "i-2.csv")] == [3, 3]
+
+
 def test_pictures_are_shown_annotated_until_a_key_is_pressed(screen, shapes):
     (shown, keys), paths = screen, write_photos(3)
     keys.extend([-1, -1, ord(" "), 27])

@@ -17,7 +17,8 @@ import pytest
 from darkrun import BackendError
 from darkrun.media.addresses import without_password
 from darkrun.media.cameras import opencv
-from darkrun.media.sources import find, live_frames
+from darkrun.media.items import live_frames
+from darkrun.media.sources import find
 from tests.footage import send_file, send_mjpeg, serving_rtsp, write_clip
 from tests.workplace import scene, serving
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darkrun.media.sources import find, with_frames
+from darkrun.media.items import with_frames
+from darkrun.media.sources import find
 from tests.systems import needs_posix, symlink
 from tests.workplace import scene, write_scenes, write_video
 

@@ -14,7 +14,8 @@ from darkrun import ImageError, OutputError
 from darkrun.media import video
 from darkrun.media.encoding import writing_video
 from darkrun.media.frames import DamageError, Moment
-from darkrun.media.sources import find, with_frames
+from darkrun.media.items import with_frames
+from darkrun.media.sources import find
 from tests.footage import BEEP_SECONDS, beep_and_end, frame_times, write_clip
 from tests.workplace import MODEL, json_lines, read_video, run, scene, write_video
 

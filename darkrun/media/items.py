@@ -1,0 +1,79 @@
+"""What the pipeline works on: a single picture or frame, and the way from a video to its frames."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain, count
+from typing import Any, Literal
+
+from darkrun.media import live, video
+from darkrun.media.frames import Frame, Moment
+from darkrun.media.pictures import read_pixels, source_of
+from darkrun.support.errors import DarkrunError
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """A picture, a frame, a video not yet opened, or the reason why a source gives none."""
+
+    source: str | None  # None for a picture in memory.
+    picture: Any = None  # A path or an address, an RGB frame, or the caller's own picture.
+    kind: Literal["picture", "video", "live", "passed over"] = "picture"
+    frame: int | None = None
+    moment: Moment | None = None  # Of a frame.
+    folder: str | None = None  # The folder that the user named, if it was found in one.
+    error: DarkrunError | None = None
+
+    @property
+    def given(self) -> bool:
+        """Whether ``picture`` is the caller's own array or image."""
+        return self.source is None
+
+    def follows(self, before: "Item") -> bool:
+        """Whether both are frames of one run through one video."""
+        if self.frame is None or before.frame is None:
+            return False
+        return self.source == before.source and self.frame > before.frame
+
+
+def with_frames(items: Iterable[Item], every: int = 1, sound: bool = False) -> Iterator[Item]:
+    """``items``, with every ``every``th frame of a video file in its place."""
+    for item in items:
+        if item.kind == "picture":
+            yield item
+            continue
+        try:
+            for frame in video.read_frames(item.picture, every, sound):
+                yield _frame_item(item.source, frame)
+        except DarkrunError as error:
+            yield Item(item.source, error=error)
+
+
+def live_frames(
+    items: Iterable[Item], every: int = 1, reconnect: float = live.RECONNECT, sound: bool = False
+) -> Generator[Item, None, None]:
+    """The frames of cameras and streams, all watched at once."""
+    named: dict[str, str] = {}
+    for item in items:  # Two addresses may differ only in their secrets.
+        names = chain([str(item.source)], (f"{item.source}#{n}" for n in count(2)))
+        named[next(name for name in names if name not in named)] = item.picture
+    with closing(live.watch(named, every, reconnect, sound)) as news:
+        for name, frame in news:
+            yield _frame_item(name, frame) if isinstance(frame, Frame) else Item(name, error=frame)
+
+
+def _frame_item(source: str | None, frame: Frame) -> Item:
+    kind: Literal["live", "video"] = "live" if frame.moment.live else "video"
+    return Item(source, frame.pixels(), kind, frame.number, frame.moment)
+
+
+def with_copies(items: Iterable[Item], channels: int, bgr: bool) -> Iterator[Item]:
+    """``items``, with the caller's pictures copied at once: it may reuse each for the next."""
+    for item in items:
+        if item.given:
+            try:
+                pixels = read_pixels(item.picture, channels=channels, bgr=bgr).copy(order="K")
+                item = Item(source_of(item.picture), pixels)
+            except DarkrunError as error:
+                item = Item(source_of(item.picture), error=error)
+        yield item
