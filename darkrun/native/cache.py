@@ -4,8 +4,8 @@ import hashlib
 import os
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -143,20 +143,33 @@ def announce(processor: str) -> None:
 
 
 @contextmanager
-def sole_compiler() -> Iterator[None]:
-    """Wait for any other process that is filling the cache. The lock dies with its holder."""
+def claiming(units: list[Unit]) -> Iterator[Callable[[Unit], None]]:
+    """Wait until no other process is compiling these. Gives a function that lets go of one.
+
+    A lock dies with its holder. All take them in one order, so no two wait for each other.
+    """
     import filelock
 
-    with ExitStack() as held:
+    held: dict[Unit, filelock.BaseFileLock] = {}
+
+    def release(unit: Unit) -> None:
+        if lock := held.pop(unit, None):
+            lock.release()
+
+    try:
         with suppress(OSError, OutputError):  # Processes that can share nothing need not wait.
             check_writable()
-            lock = filelock.FileLock(folder().with_suffix(".lock"))
-            try:
-                held.enter_context(lock.acquire(blocking=False))
-            except filelock.Timeout:
-                _say_once("waiting for another process, which is compiling kernels")
-                held.enter_context(lock.acquire())
-        yield
+            for unit in sorted(units, key=entry):
+                held[unit] = filelock.FileLock(cache_folder() / "locks" / entry(unit).stem)
+                try:
+                    held[unit].acquire(blocking=False)
+                except filelock.Timeout:
+                    _say_once("waiting for another process, which is compiling kernels")
+                    held[unit].acquire()
+        yield release
+    finally:
+        for unit in units:
+            release(unit)
 
 
 @cache  # Kernels are compiled in several batches, as they are needed.

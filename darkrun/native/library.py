@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from llvmlite import binding
 
@@ -36,11 +36,13 @@ def machine_code(units: Iterable[Unit]) -> dict[Unit, bytes]:
     """Each unit's object code. Those that are not stored are compiled side by side."""
     wanted = list(dict.fromkeys(units))
     found = _stored(wanted)
-    if len(found) < len(wanted):
-        with waiting.not_counted(), cache.sole_compiler():
-            found = _stored(wanted)  # The process that this one waited for may have made them.
-            if missing := [unit for unit in wanted if unit not in found]:
-                found |= _compiled(missing)
+    if missing := [unit for unit in wanted if unit not in found]:
+        with waiting.not_counted(), cache.claiming(missing) as release:
+            found |= _stored(missing)  # Made by a process that this one waited for.
+            for unit in found:
+                release(unit)
+            if missing := [unit for unit in missing if unit not in found]:
+                found |= _compiled(missing, release)
     return found
 
 
@@ -52,7 +54,7 @@ def _stored(units: list[Unit]) -> dict[Unit, bytes]:
     return {unit: code for unit in units if (code := stored(unit))}
 
 
-def _compiled(units: list[Unit]) -> dict[Unit, bytes]:
+def _compiled(units: list[Unit], release: Callable[[Unit], None]) -> dict[Unit, bytes]:
     cache.announce("CPU")
     made: dict[Unit, bytes] = {}
     with waiting.progress("compiling kernels") as advance:
@@ -60,6 +62,7 @@ def _compiled(units: list[Unit]) -> dict[Unit, bytes]:
         def keep(unit: Unit, code: bytes) -> None:  # At once, so that Ctrl-C loses little.
             made[unit] = code
             cache.store(cache.entry(unit), code)
+            release(unit)
             advance(len(made), len(units))
 
         advance(0, len(units))

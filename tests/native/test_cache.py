@@ -16,7 +16,7 @@ import darkrun
 from darkrun.native import cache, library
 from darkrun.native.calls import Run
 from darkrun.native.children import PYTHON_VARIABLE, compile_units
-from darkrun.native.target import VARIABLE, current, runnable
+from darkrun.native.target import TARGETS, VARIABLE, current, runnable
 from darkrun.native.units import unit_of
 from tests.systems import needs_posix, own_terminal
 
@@ -71,6 +71,12 @@ def test_of_first_runs_that_start_together_one_compiles(tmp_path):
     said = "".join(map(notices, [start(tmp_path) for _ in range(3)]))
     assert said.count("later runs will find them") == said.count("1 of 1 done") == 1
     assert notices(start(tmp_path)) == ""
+
+
+def test_a_process_does_not_wait_for_kernels_that_it_does_not_need(tmp_path, monkeypatch):
+    monkeypatch.setenv("DARKRUN_CACHE_DIR", str(tmp_path))
+    with cache.claiming([unit_of(Run, TARGETS["generic"])]):
+        assert "waiting" not in notices(start(tmp_path))
 
 
 def test_the_wait_is_left_out_of_the_working_time(tmp_path):
