@@ -123,7 +123,7 @@ def test_no_example_escapes_under_another_name(page):
     text = page.read_text(encoding="utf-8")
     assert 2 * len(blocks(text)) == len(re.findall(r"^ *```", text, re.MULTILINE))
     for block in blocks(text):
-        assert block.language in {"sh", "python", "text", "ini", "json", "mermaid"}, block
+        assert block.language in "sh python text ini json mermaid dockerfile".split(), block
         if block.language == "python":
             compile(block.code, page.name, "exec")  # All that can be asked of one that is not run.
 

@@ -34,6 +34,20 @@ def test_each_layer_alone(case, backend):
         assert_close(got, want, case.tolerance, f"layer {index}")
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("int16", 0.001), ("int8", 0.08)])
+def test_integers_stay_near_darknet(precision, tolerance, integers_wherever_allowed):
+    rounded = []
+    for case in cases():
+        got, exact = (
+            case.forward(case.load(precision=each), list(case.outputs))
+            for each in (precision, "float32")
+        )
+        for (index, want), output in zip(case.outputs.items(), got, strict=True):
+            assert_close(output, want, max(tolerance, case.tolerance), f"layer {index} of {case}")
+        rounded += [case.name] * (not all(map(np.array_equal, got, exact)))
+    assert "conv_3x3_aligned" in rounded  # Most cases have too few channels for integers.
+
+
 @pytest.mark.parametrize("case", cases("backward"), ids=str)
 def test_gradient(case, backend):
     got = case.load(backend=backend).gradient(case.input, [case.arrays["grad_output"]])

@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import darkrun
-from darkrun.backends.cpu import algorithms
 from darkrun.native.target import VARIABLE, runnable
 from scripts.benchmarks.accuracy import moves, resnet_errors
 from tests import graphs
@@ -73,17 +72,6 @@ def test_a_deep_trained_network(byte_range, pictures):
     errors = resnet_errors(pictures)
     assert errors["int16"] <= 0.009
     assert errors["int8"] <= 0.1
-
-
-@pytest.fixture
-def integers_wherever_allowed(monkeypatch):
-    """Small layers would otherwise stay in floats, which are no slower there."""
-    options = algorithms._float_options
-    monkeypatch.setattr(
-        algorithms,
-        "_float_options",
-        lambda *given: (option._replace(cycles=1e9 * option.cycles) for option in options(*given)),
-    )
 
 
 @each_precision
