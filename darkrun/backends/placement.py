@@ -57,9 +57,8 @@ class Placement:
     @property
     def window(self) -> tuple[slice, slice]:
         """The rows and columns of the input that show the picture."""
-        (left, top), (width, height) = (
-            ((0, 0), self.input) if self.fills else (self.corner, self.inner)
-        )
+        left, top = (0, 0) if self.fills else self.corner
+        width, height = self.input if self.fills else self.inner
         return slice(top, top + height), slice(left, left + width)
 
     @property

@@ -69,9 +69,8 @@ def _tensors(network: Network, t: Translation, opened: OpenSizes) -> Outputs:
         layer, tensor = network.graph.layers[index], t.program.outputs[index]
         name, value = f"{layer.kind}_{index}", t.names[tensor]
         t.out.layer = index
-        plane = (
-            (f"{name}_height", f"{name}_width") if tensor in opened.planes else layer.shape.plane
-        )
+        open_plane = f"{name}_height", f"{name}_width"
+        plane = open_plane if tensor in opened.planes else layer.shape.plane
         if isinstance(layer, Region):
             box = layer.count, layer.entries
             outputs[name] = t.out.reshape(value, (Side(0), Side(1), *box)), (*plane, *box)
@@ -84,10 +83,8 @@ def _tensors(network: Network, t: Translation, opened: OpenSizes) -> Outputs:
 def _boxes(graph: Graph, t: Translation) -> Outputs:
     heads = []
     for index, head in graph.heads.items():
-        t.out.layer = index
-        heads.append(
-            (head, decoding.decode(layout_of(head), t.out, t.names[t.program.outputs[index]]))
-        )
+        t.out.layer, value = index, t.names[t.program.outputs[index]]
+        heads.append((head, decoding.decode(layout_of(head), t.out, value)))
     count = sum(layout_of(head).boxes for head in graph.heads.values())
     rows = count if INPUT in t.out.planes else "count"
     joined = decoding.join(t.out, heads, graph.classes)
@@ -101,7 +98,7 @@ def _assemble(graph: Graph, out: Writer, picture: Dimensions, outputs: Outputs) 
 
     for name, (value, _) in outputs.items():
         out.emit("Identity", value, name=name)
-    size = sum(part.ByteSize() + 8 for part in [*out.constants, *out.nodes])
+    size = sum(part.ByteSize() + 8 for part in [*out.constants, *out.nodes])  # With its tag.
     if size > onnx.checker.MAXIMUM_PROTOBUF:
         cause = f"the model needs {size:,} bytes, and an ONNX file holds 2 GiB"
         raise LimitError(cause, "run it with darkrun itself", graph.path)

@@ -66,11 +66,6 @@ def translate(op: Op, t: Translation, *inputs: str) -> str:
     raise Inexpressible(f"needs {type(op).__name__}, which ONNX lacks", "run it with darkrun")
 
 
-def is_affine(op: Op) -> bool:
-    """Whether the op only scales and shifts each channel."""
-    return isinstance(op, Conv) and op.depthwise and op.window == Window()
-
-
 def _sliding(window: Window) -> dict[str, Any]:
     pads = [*window.before, *window.after]
     return {"kernel_shape": window.size, "strides": window.stride, "pads": pads}
@@ -95,7 +90,7 @@ def _convolve(t: Translation, x: str, filters: Filters, window: Window, groups: 
 
 @translate.register
 def conv(op: Conv, t: Translation, x: str) -> str:
-    if not is_affine(op):
+    if not op.affine:
         return _convolve(t, x, op.filters, op.window, op.groups)
     scale, shift = op.filters.folded(), op.filters.bias
     y = t.out.emit("Mul", x, _per_channel(scale)) if np.any(scale != 1) else x
@@ -120,12 +115,8 @@ def pool(op: Pool, t: Translation, x: str) -> str:
         return t.out.emit("GlobalAveragePool", x)
     if op.kind == "mean":
         return t.out.emit("AveragePool", x, count_include_pad=0, **_sliding(window))
-    bare = Window(window.size, window.stride)
-    if (
-        x in t.out.planes
-        and not any(window.before)
-        and bare.over(t.shapes[x]) == op.shape(t.shapes[x])
-    ):
+    bare, source = Window(window.size, window.stride), t.shapes[x]
+    if x in t.out.planes and not any(window.before) and bare.over(source) == op.shape(source):
         window = bare  # Darknet's usual cell of padding is never reached, and slows other runners.
     if _pads_past_window(window):
         x, window = _padded(t, x, window, _LOWEST)

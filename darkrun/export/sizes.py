@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from darkrun.export.primitives import is_affine
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Detection
 from darkrun.graph.layers.joining import Shortcut
@@ -69,7 +68,7 @@ def open_sizes(graph: Graph, program: Lowered, needed: set[Tensor]) -> OpenSizes
 def _takes_any_length(op: Op, channels: int) -> bool:
     if isinstance(op, Softmax):
         return {length * len(op.runs) for _, length in op.runs} == {channels}
-    if isinstance(op, Conv) and is_affine(op):
+    if isinstance(op, Conv) and op.affine:
         return not np.ptp(op.filters.folded()) and not np.ptp(op.filters.bias)
     return isinstance(op, Concat) or (isinstance(op, Activate) and not op.spare)
 

@@ -23,10 +23,9 @@ def place(buffers: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
     for key, (size, first, last) in sorted(buffers.items(), key=lambda item: item[1].first):
         while alive and alive[0][0] < first:
             _release(gaps, *heapq.heappop(alive)[1:])
-        fitting = [gap for gap in gaps if gap[1] - gap[0] >= size or gap[1] == end]
-        start, stop = min(
-            fitting, key=lambda g: (g[1] - g[0] < size, g[1] - g[0]), default=(end, end)
-        )
+        fitting = [(start, stop) for start, stop in gaps if stop - start >= size]
+        fitting = fitting or [gap for gap in gaps if gap[1] == end]  # The arena can grow there.
+        start, stop = min(fitting, key=lambda gap: gap[1] - gap[0], default=(end, end))
         if fitting:
             index = gaps.index((start, stop))
             gaps[index : index + 1] = [(start + size, stop)] if start + size < stop else []

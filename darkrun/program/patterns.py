@@ -69,7 +69,7 @@ class Matcher:
             return {"pooled": True}
         if fused.affine is not None:
             return None
-        if isinstance(op, Conv) and op.depthwise and op.window == Window():
+        if isinstance(op, Conv) and op.affine:
             return {"affine": op.filters}
         return {"activation": op} if isinstance(op, Activate) and not fused.activation else None
 

@@ -57,6 +57,11 @@ class Conv(Op):
     def depthwise(self) -> bool:
         return self.groups == len(self.filters) and self.filters.raw.shape[1] == 1
 
+    @property
+    def affine(self) -> bool:
+        """Whether it only scales and shifts each channel."""
+        return self.depthwise and self.window == Window()
+
 
 @dataclass(frozen=True)
 class BinaryConv(Op):

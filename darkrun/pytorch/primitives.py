@@ -43,7 +43,7 @@ def constant(op: ops.Constant, source: Shape, like: Tensor) -> Call:
 def conv(op: ops.Conv, source: Shape, like: Tensor) -> Call:
     weights, bias = _constant(op.filters.folded(), like), _constant(op.filters.bias, like)
     window = op.window
-    if op.depthwise and window == Window():
+    if op.affine:
         return lambda x: x * weights[:, 0] + bias[:, None, None]
     options = window.stride, 0, window.dilation, op.groups
     return lambda x: functional.conv2d(padded(x, window, 0), weights, bias, *options)

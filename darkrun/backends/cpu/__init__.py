@@ -14,6 +14,5 @@ from darkrun.program.program import Program, Tensor
 
 
 def build(program: Program, results: Sequence[Tensor], backend: Backend) -> Plan:
-    return Plan(
-        program, results, current(), backend.threads or available_cores(), backend.precision
-    )
+    threads = backend.threads or available_cores()
+    return Plan(program, results, current(), threads, backend.precision)

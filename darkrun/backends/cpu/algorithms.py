@@ -23,9 +23,7 @@ BITS = {"float32": 32, "int16": 16, "int8": 8}  # By precision, finest first.
 FREE_BYTES = 256 << 20
 # Past that, what they add to the plain weights may reach the larger of these:
 EXTRA_PER_WEIGHT_BYTE = 0.75
-EXTRA_PER_TENSOR_BYTE = (
-    4  # Of the largest tensor: a large input gains most, and needs memory anyway.
-)
+EXTRA_PER_TENSOR_BYTE = 4  # Of the largest one: a large input gains most, and needs memory anyway.
 
 # Rounding grows with the channels summed. Here the largest tile's is 2e-5 of the largest value.
 DEEPEST_6X6 = 512
@@ -50,9 +48,8 @@ def choose_algorithms(program: Program, target: Target, precision: str) -> dict[
     """For each convolution. The choice is the same whichever results are wanted."""
     # The largest tile rounds too coarsely for a value whose sign an XNOR layer will take.
     signs = any(isinstance(node.op, BinaryConv) for node in program.nodes)
-    convolutions = {
-        t: (n.op, n.shape) for t, n in enumerate(program.nodes) if isinstance(n.op, Conv)
-    }
+    nodes = enumerate(program.nodes)
+    convolutions = {t: (node.op, node.shape) for t, node in nodes if isinstance(node.op, Conv)}
     floats = {t: [*_float_options(*each, target)] for t, each in convolutions.items()}
     plain = sum(direct.size for direct, *_ in floats.values())
     largest = max(WORD * node.shape.size for node in program.nodes)
@@ -77,9 +74,8 @@ def choose_algorithms(program: Program, target: Target, precision: str) -> dict[
 
 def choose_for_stem(shape: Shape, target: Target, precision: str) -> Choice:
     """Integers cost a pass over the picture, which only enough filters repay."""
-    pays = (
-        shape.c >= FEWEST_INTEGER_CHANNELS and target.with_bits(16).multiply_rate >= 2 * target.rate
-    )
+    twice_as_fast = target.with_bits(16).multiply_rate >= 2 * target.rate
+    pays = twice_as_fast and shape.c >= FEWEST_INTEGER_CHANNELS
     return Choice(bits=16 if pays and precision != "float32" else 32)
 
 
@@ -132,9 +128,8 @@ def _float_options(op: Conv, shape: Shape, target: Target) -> Iterator[_Option]:
         scheme, cycles = tiling.scheme, tiling_cycles(tiling, depth, shape.c, target)
         yield _option(Choice(scheme), cycles, scheme.points * depth * count)
         cycles += expansion_cycles(tiling, depth * count, target)
-        yield _option(
-            Choice(scheme, half_transformed=True), cycles, 3 * scheme.span * depth * count
-        )
+        words = 3 * scheme.span * depth * count
+        yield _option(Choice(scheme, half_transformed=True), cycles, words)
 
 
 def _integer_options(op: Conv, shape: Shape, floats: Target, bits: int) -> Iterator[_Option]:

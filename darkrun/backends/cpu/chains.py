@@ -80,17 +80,15 @@ class Cut:
         heights, width = self.chain.heights(self.bands), self.chain.slice_width(self.slices)
         buffers, strides = {}, {}
         for index, stage in enumerate(self.stages):
-            buffers["room", index] = Lifetime(
-                WORD * whole_lines(stage.room(heights[index + 1])), index, index
-            )
+            room = WORD * whole_lines(stage.room(heights[index + 1]))
+            buffers["room", index] = Lifetime(room, index, index)
             if index:
                 sliced = index > self.chain.sliced_from and self.slices > 1
                 pixel = staggered(stage.target.padded(width)) if sliced else stage.source.pixel
                 line = pixel * _margins(stage).padded(stage.source.shape).w
                 strides[index] = pixel, line
-                buffers["strip", index] = Lifetime(
-                    WORD * whole_lines(heights[index] * line), index - 1, index
-                )
+                strip = WORD * whole_lines(heights[index] * line)
+                buffers["strip", index] = Lifetime(strip, index - 1, index)
         offsets, size = place(buffers)
         at = {key: FloatPtr(BytePtr.slot(SCRATCH) + offset) for key, offset in offsets.items()}
         strips = {i: View(at["strip", i], *pair) for i, pair in strides.items()}
@@ -148,9 +146,9 @@ def _clear_margins(
     left, width = _margins(stage).before[1], stage.source.shape.w
     start, stop = x.at(wanted.start, -left, channel), x.at(wanted.stop, -left, channel)
     if not held:
-        yield from zeros(start, (stop - start) // 4)
+        yield from zeros(start, (stop - start) // WORD)
         return
     seam, end = x.at(held.start, width, channel), x.at(held[-1], width, channel)
-    yield from zeros(start, (x.at(held.start, 0, channel) - start) // 4)
+    yield from zeros(start, (x.at(held.start, 0, channel) - start) // WORD)
     yield from zeros(seam, x.line - width * x.pixel, len(held) - 1, x.line)
-    yield from zeros(end, (stop - end) // 4)
+    yield from zeros(end, (stop - end) // WORD)

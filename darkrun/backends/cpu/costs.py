@@ -22,10 +22,12 @@ def own_cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> int:
 
 
 CACHE = own_cache_bytes() * 13 // 16  # What a task may expect to keep there.
-SHARED_CACHE = 5 << 20  # And what it may expect to find again in the one that cores share.
+SHARED_CACHE = 5 << 20  # What it may expect to find again in the cache that cores share.
 
-# Bytes a cycle from the first of those, from the second, and from memory.
-NEAR, FAR, MEMORY = 32, 7, 3
+# Bytes a cycle:
+NEAR = 32  # From a core's own cache.
+FAR = 7  # From the shared one.
+MEMORY = 3
 
 CALL = 60  # To start a kernel.
 TASK = 300  # To claim a task.
@@ -34,10 +36,11 @@ STRAGGLE = 0.05  # The share of a task by which threads finish apart.
 STORE = 1.5  # For each vector of a convolution's output.
 EXPAND = 4  # For each vector of weights that is transformed at run time.
 TRANSFORM = 6  # For each vector of each of Winograd's points.
-QUANTIZE = 5  # For each vector of floats,
-QUANTIZE_ROW, QUANTIZE_POINT = 8, 4  # and for finding the scale of a window, or of a tile's point.
-DEQUANTIZE = 4.5  # For each vector of sums that become a layer's output,
-RESCALE = 1.5  # or Winograd's products.
+QUANTIZE = 5  # For each vector of floats that become integers.
+QUANTIZE_ROW = 8  # To find the scale of a window.
+QUANTIZE_POINT = 4  # To find the scale of a tile's point.
+DEQUANTIZE = 4.5  # For each vector of integer sums that become a layer's output.
+RESCALE = 1.5  # For each vector of integer sums that become Winograd's products.
 
 
 def overlapped(computing: float, fetching: float) -> float:
@@ -46,6 +49,7 @@ def overlapped(computing: float, fetching: float) -> float:
 
 
 def makespan(tasks: int, each: float, threads: int) -> float:
+    """The cycles of a step, from its start until its last task has ended."""
     return (-(-tasks // threads) + STRAGGLE) * (each + TASK) + STEP
 
 

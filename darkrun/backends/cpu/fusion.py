@@ -106,20 +106,16 @@ def _cheapest_cut(chain: Chain, threads: int) -> tuple[float, Cut]:
     for bands in costs.task_counts(-(-chain.height // chain.row_step), threads):
         whole, sliced = _loads(chain, bands, threads)
         for slices, share in shares.items():
-            weights, strips = (
-                whole.weights + sliced.weights * share,
-                whole.strip + sliced.strip * share,
-            )
+            weights = whole.weights + sliced.weights * share
+            strips = whole.strip + sliced.strip * share
             cached = weights + 2 * strips < costs.CACHE
             each = whole.cycles + sliced.cycles * share
             each += weights / (costs.NEAR if cached else costs.FAR) / 2
             each += max(0, 2 * strips - costs.CACHE) * 1.5 / costs.FAR  # Dearer than not fusing.
             # A thread takes a slice's bands in a row, and must fetch each slice's weights once.
-            fetching = (
-                whole.weights + sliced.weights * share * -(-slices // threads)
-            ) / costs.MEMORY
-            cost = costs.overlapped(costs.makespan(bands * slices, each, threads), fetching)
-            options.append((cost, bands, slices))
+            fetched = whole.weights + sliced.weights * share * -(-slices // threads)
+            computing = costs.makespan(bands * slices, each, threads)
+            options.append((costs.overlapped(computing, fetched / costs.MEMORY), bands, slices))
     cost, bands, slices = min(options)
     return cost, Cut(chain, bands, slices)
 

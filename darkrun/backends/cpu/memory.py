@@ -19,7 +19,7 @@ def allocate(*shape: int, cleared: bool = True) -> Floats:
     """Zeros that start on a cache line. Kernels are given no other memory of the backend's."""
     size = math.prod(shape)
     room = (np.zeros if cleared else np.empty)(size + LINE, np.float32)
-    start = -FloatPtr.to(room) // 4 % LINE
+    start = -FloatPtr.to(room) // WORD % LINE
     return room[start : start + size].reshape(shape)
 
 

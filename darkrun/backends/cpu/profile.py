@@ -16,6 +16,9 @@ from darkrun.native.tape import Tape
 from darkrun.native.target import Target
 from darkrun.weights.values import Floats
 
+# The probe's inputs, outputs and weights, in words. Together they fill a cache of 32 kB.
+_INPUT_WORDS, _OUTPUT_WORDS, _WEIGHT_WORDS = 2048, 1024, 5120
+
 
 class Row(NamedTuple):
     """Layers that run fused, and so have one time between them."""
@@ -53,26 +56,20 @@ def profile(plan: Plan, inputs: Sequence[Floats], seconds: float) -> Profile:
     merged: dict[tuple[Stage, ...], tuple[int, float]] = {}  # A stage may take two steps.
     for step, tasks, taken in zip(plan.steps, plan.tape.task_counts, times, strict=True):
         merged[tuple(step.stages)] = tasks, taken + merged.get(tuple(step.stages), (0, 0))[1]
+    return Profile([_row(fused, *figures, limits) for fused, figures in merged.items()], limits)
 
-    def share(fused: tuple[Stage, ...], taken: float) -> float:
-        needed = sum(stage.multiplies / limits[stage.target.arithmetic] for stage in fused)
-        return needed / max(
-            taken, needed, 1e-12
-        )  # A step seems shorter if its start was seen late.
 
-    rows = [
-        Row(
-            sorted({layer for stage in fused for layer in stage.layers}),
-            " + ".join(stage.label for stage in fused),
-            list(
-                dict.fromkeys(stage.arithmetic for stage in fused if isinstance(stage, Filtering))
-            ),
-            *figures,
-            share(fused, figures[1]),
-        )
-        for fused, figures in merged.items()
-    ]
-    return Profile(rows, limits)
+def _row(fused: Sequence[Stage], tasks: int, seconds: float, limits: dict[str, float]) -> Row:
+    needed = sum(stage.multiplies / limits[stage.target.arithmetic] for stage in fused)
+    arithmetic = [stage.arithmetic for stage in fused if isinstance(stage, Filtering)]
+    return Row(
+        layers=sorted({layer for stage in fused for layer in stage.layers}),
+        algorithm=" + ".join(stage.label for stage in fused),
+        arithmetic=list(dict.fromkeys(arithmetic)),
+        tasks=tasks,
+        seconds=seconds,
+        share=needed / max(seconds, needed, 1e-12),  # A start that is seen late shortens a step.
+    )
 
 
 class _Probe:
@@ -81,13 +78,14 @@ class _Probe:
     def __init__(self, target: Target, threads: int) -> None:
         self.target, self._threads = target, threads
         rows, width = target.tile_rows(target.panel), target.panel * target.lanes
-        depth, lines = min(256, 5120 // width), 1000
+        depth, lines = min(256, _WEIGHT_WORDS // width), 1000
         x = FloatPtr.slot(SCRATCH)
-        out, weights = x + 2048, x + 3072
+        out, weights = x + _INPUT_WORDS, x + _INPUT_WORDS + _OUTPUT_WORDS
         arguments = Matmul(x, depth, 0, out, width, 0, rows, lines, weights, depth, bias=weights)
         task = [Call(arguments, matmul_variant(target.panel, light=target.bits == 32))]
         self._tape = Tape([[task] * 4 * threads], target)
-        self._scratch = [allocate(3072 + (PANEL_HEADER + depth) * width) for _ in range(threads)]
+        words = _INPUT_WORDS + _OUTPUT_WORDS + (PANEL_HEADER + depth) * width
+        self._scratch = [allocate(words) for _ in range(threads)]
         self._multiplies = 4 * threads * lines * rows * width * depth * target.per_word
 
     def rate(self) -> float:

@@ -53,10 +53,8 @@ class Selection:
         convolutions = find_convolutions(self.program, results, self.target, precision)
         ending_at = {conv.result: conv for conv in convolutions}  # Its addend is ready there.
         fused = {tensor for conv in convolutions for tensor in conv.tensors}
-        signs, routes = (
-            read_as_signs(self.program, results),
-            routes_only_pooled(self.program, results),
-        )
+        signs = read_as_signs(self.program, results)
+        routes = routes_only_pooled(self.program, results)
         for tensor in self.program.needed_for(results):
             op, inputs, shape, layer = self.program[tensor]
             self._layers = range(layer, layer + 1)
@@ -98,25 +96,15 @@ class Selection:
             if as_signs:
                 return self._add(binary.XnorToSigns, signs, binary.signs(shape, self.target), **own)
             return self._add(binary.Xnor, signs, shape, **own)
-        if conv.stem:
-            return self._add(
-                stem.IntegerStem if conv.choice.bits < 32 else stem.Stem,
-                self._inputs[source],
-                shape,
-                **own,
-            )
-        x = self._value(source)
         scheme, half_transformed, bits = conv.choice
+        if conv.stem:
+            planes = self._inputs[source]
+            return self._add(stem.IntegerStem if bits < 32 else stem.Stem, planes, shape, **own)
+        x = self._value(source)
         if scheme:
             own |= {"scheme": scheme, "function": conv.function, "threads": self.threads}
-            kind = (
-                integer.IntegerWinograd
-                if bits < 32
-                else HalfTransformedWinograd
-                if half_transformed
-                else Winograd
-            )
-            return self._add(kind, x, shape, **own)
+            in_floats = HalfTransformedWinograd if half_transformed else Winograd
+            return self._add(integer.IntegerWinograd if bits < 32 else in_floats, x, shape, **own)
         if bits < 32:
             rows = self._rows_of(x, op.window, conv.target)
             return self._add(integer.IntegerDirect, rows, shape, **own | {"window": SAME_PIXEL})

@@ -108,20 +108,22 @@ def _require_compiler(cuda: Any) -> None:
     (driver, _), (toolkit, minor) = cuda.cudadrv.driver.get_version(), cuda.runtime.get_version()
     if driver < toolkit:
         cause = f"NVIDIA's driver is for CUDA {driver}, and the libraries are for CUDA {toolkit}"
-        raise BackendError(cause, "update the driver" + f", or {_switch(12)}" * (driver == 12))
+        older = f", or {_install_apart(12)}" if driver == 12 else ""
+        raise BackendError(cause, f"update the driver{older}")
     gpu, known = cuda.get_current_device(), cuda.cudadrv.nvrtc.get_supported_ccs()
     if (capability := tuple(gpu.compute_capability)) not in known:
         cause = "CUDA {}.{} cannot compile for the {}, which has compute capability {}.{}"
         cure = "use the cpu backend"
         if capability > min(known):
-            newer = _switch(13) if toolkit < 13 else "update the package cuda-toolkit"
+            newer = _install_apart(13) if toolkit < 13 else "update the package cuda-toolkit"
             cure = f"{newer}, or {cure}"
         elif capability >= _OLDEST_OF_CUDA_12:
-            cure = f"{_switch(12)}, or {cure}"
+            cure = f"{_install_apart(12)}, or {cure}"
         raise BackendError(cause.format(toolkit, minor, gpu.name, *capability), cure)
 
 
-def _switch(toolkit: int) -> str:
+def _install_apart(toolkit: int) -> str:
+    """The libraries of two versions of CUDA cannot share an environment."""
     return how_to_install(f"cuda{toolkit}") + " in a new environment"
 
 

@@ -106,9 +106,8 @@ class CudaExecutable:
         self._layout = lay_out(program, self._bundles, results)
         self._batches: dict[int, Batch] = {}
         values, words = self._layout.arena_size, self._layout.words_size
-        MEMORY.check(
-            np.dtype(self._storage.tensors).itemsize * values, "the network's tensors need"
-        )
+        each = np.dtype(self._storage.tensors).itemsize
+        MEMORY.check(each * values, "the network's tensors need")
         delivered = max((program[tensor].shape.size for tensor in results), default=1)
         self._largest = min(_LARGEST_BATCH, _MOST_VALUES // max(values, words, delivered))
         if not self._largest:

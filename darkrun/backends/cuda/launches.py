@@ -145,10 +145,8 @@ def _convolution(
     pixels = space.batch * bundle.shape.h * bundle.shape.w
     tile, blocks = tiling.cut(op, pixels, device.tiles_at_once)
     if bundle.result in space.layout.scratch_offsets:
-        signs, source = (
-            packed(space.program[bundle.inputs[0]].shape),
-            space.source(bundle.inputs[0]),
-        )
+        signs = packed(space.program[bundle.inputs[0]].shape)
+        source = space.source(bundle.inputs[0])
         fields["source"] = source["target"] = space.scratch(bundle)
         yield space.launch(values.pack_signs, signs, space.words, **source)
     dtype = space.storage.weights(filters)
@@ -241,6 +239,5 @@ def _resample(op: ops.Resample, bundle: Bundle, space: Workspace) -> Iterator[La
 @launches.register
 def _rearrange(op: ops.Rearrange, bundle: Bundle, space: Workspace) -> Iterator[Launch]:
     if axes := moving_axes(op, space.program[bundle.inputs[0]].shape):
-        yield space.launch(
-            movement.rearrange, bundle.shape, space.table(axes), **space.ends(bundle)
-        )
+        table = space.table(axes)
+        yield space.launch(movement.rearrange, bundle.shape, table, **space.ends(bundle))

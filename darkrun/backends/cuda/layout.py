@@ -23,9 +23,7 @@ class Layout:
     offsets: dict[Tensor, int]
     arena_size: int
     word_offsets: dict[Tensor, int]  # Of a result kept as signs.
-    scratch_offsets: dict[
-        Tensor, int
-    ]  # Of the words that a bundle makes for itself, by its result.
+    scratch_offsets: dict[Tensor, int]  # Of the words that a bundle makes for itself, by result.
     words_size: int
 
 
@@ -37,10 +35,8 @@ def lay_out(program: Program, bundles: Sequence[Bundle], results: Sequence[Tenso
     for bundle in bundles:
         if not bundle.signs_only:
             root, _ = _resolve(homes, bundle.result)
-            first, last = (
-                -1 if isinstance(bundle.op, Input) else bundle.result,
-                last_read[bundle.result],
-            )
+            first = -1 if isinstance(bundle.op, Input) else bundle.result
+            last = last_read[bundle.result]
             known = buffers.get(root, Lifetime(_aligned(program[root].shape.size), first, last))
             buffers[root] = Lifetime(known.size, min(known.first, first), max(known.last, last))
     starts, arena_size = place(buffers)

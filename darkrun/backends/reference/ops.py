@@ -51,9 +51,8 @@ def correlate(x: Values, weights: Values, window: Window, groups: int, outside: 
     by_tap = np.moveaxis(weights.reshape(groups, count // groups, depth, -1), 3, 0)
     total = np.zeros((groups, count // groups, shape.h * shape.w), x.dtype)
     for matrix, seen in zip(by_tap, taps(x, window, outside), strict=True):
-        total += np.ascontiguousarray(matrix) @ np.ascontiguousarray(seen).reshape(
-            groups, depth, -1
-        )
+        columns = np.ascontiguousarray(seen).reshape(groups, depth, -1)
+        total += np.ascontiguousarray(matrix) @ columns
     return total.reshape(shape)
 
 

@@ -30,9 +30,7 @@ class Box(NamedTuple):
 class Stage:
     name: ClassVar[str]
     padded: ClassVar[bool] = False  # Whether it reads the window's padding, as zeros.
-    channelwise: ClassVar[bool] = (
-        True  # Whether each channel comes from the same one of the source.
-    )
+    channelwise: ClassVar[bool] = True  # Whether each channel reads only its own in the source.
     tiled: ClassVar[bool] = False  # Whether its boxes must keep to a grid of ``row_step``.
     effort: ClassVar[float] = 1.5  # Cycles for each vector of output.
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from darkrun.backends.cpu import costs
 from darkrun.backends.cpu.kernels import calls
-from darkrun.backends.cpu.memory import View, allocate
+from darkrun.backends.cpu.memory import WORD, View, allocate
 from darkrun.backends.cpu.packing import Packed, Packer, fold_into, with_vectors
 from darkrun.backends.cpu.stages.base import Box, Stage
 from darkrun.graph.shape import Window
@@ -59,6 +59,11 @@ class Filtering(Stage):
     @property
     def panel_width(self) -> int:
         return self.channel_step
+
+    @property
+    def addend(self) -> View:
+        """What the store adds: the other side of a shortcut, if there is one."""
+        return self.other.view if self.other else View(NULL, 0, 0)
 
     def panels(self, channels: range) -> list[range]:
         step = self.panel_width
@@ -143,14 +148,13 @@ class Direct(Filtering):
     def calls(self, box: Box) -> Iterator[Call]:
         weights = FloatPtr.to(self.packed.weights)
         rows, row_stride, columns, column_stride = self.taps(box.x)
-        light = self.window.taps == 1 and 4 * self.weight_words <= LIGHT_BYTES
-        addend = self.other.view if self.other else View(NULL, 0, 0)
+        light = self.window.taps == 1 and WORD * self.weight_words <= LIGHT_BYTES
         for panel in self.panels(box.channels):
             (inputs, offset), vectors = self._reaches[panel.start], self.vectors(panel)
             row_floats = columns * len(inputs) * vectors * self.target.lanes
             planes = self.planes(box, inputs.start, panel.start)
             # A panel too large for the cache is summed one row of the window at a time.
-            at_once = 1 if 4 * rows * row_floats > costs.CACHE // 2 else rows
+            at_once = 1 if WORD * rows * row_floats > costs.CACHE // 2 else rows
             for row in range(0, rows, at_once):
                 last = row + at_once == rows
                 arguments = calls.Matmul(
@@ -166,7 +170,7 @@ class Direct(Filtering):
                     calls.FROM_OUT if row else calls.FROM_BIAS,
                     self.bias_at(panel),
                     self.slope if last else 1,
-                    *(addend.rows_from(box.rows.start, panel.start) if last else (NULL, 0, 0)),
+                    *(self.addend.rows_from(box.rows.start, panel.start) if last else (NULL, 0, 0)),
                 )
                 yield Call(arguments, calls.matmul_variant(vectors, light=light), self.target)
 
@@ -199,9 +203,8 @@ class Depthwise(Filtering):
         own = self.vectors(box.channels), self.weights_at(box.channels)
         taps, across = self.taps(box.x), (self.window.size[1], self.window.stride[1])
         if self.window.dilation == 1 and across in calls.SLIDING:
-            arguments = calls.Slide(
-                planes[0], box.x.pixel, *planes[2:], *own, *taps[:2], self.slope
-            )
+            views = planes[0], box.x.pixel, *planes[2:]  # This kernel takes the stride itself.
+            arguments = calls.Slide(*views, *own, *taps[:2], self.slope)
             yield Call(arguments, calls.SLIDING.index(across), self.target)
         else:
             yield Call(calls.Depthwise(*planes, *own, *taps, self.slope), target=self.target)

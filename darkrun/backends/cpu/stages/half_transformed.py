@@ -9,7 +9,7 @@ import numpy as np
 from darkrun.backends.cpu import costs
 from darkrun.backends.cpu.kernels import calls
 from darkrun.backends.cpu.kernels.schemes import SCHEMES
-from darkrun.backends.cpu.memory import LINE, View
+from darkrun.backends.cpu.memory import LINE, WORD, View
 from darkrun.backends.cpu.stages.tiles import Tiling
 from darkrun.backends.cpu.stages.winograd import Winograd
 from darkrun.native.abi import Call, FloatPtr
@@ -46,7 +46,7 @@ class HalfTransformedWinograd(Winograd):
     @cached_property
     def _chunks(self) -> list[range]:
         """The channels to expand at once."""
-        depth, each = self.source.shape.c, 4 * self.scheme.span * self.channel_step
+        depth, each = self.source.shape.c, WORD * self.scheme.span * self.channel_step
         longest = max(LINE, EXPANDED_BYTES // each)
         return costs.pieces(depth, LINE, -(-depth // longest))
 
@@ -62,9 +62,8 @@ class HalfTransformedWinograd(Winograd):
         matrix, depth = FloatPtr.to(_HALF_TRANSFORMS[self.scheme]), self.source.shape.c
         for row in range(self.scheme.span):
             rows = matrix + 27 * row, 9, 0, out + 3 * row * depth * width, width, 3 * width
-            yield Call(
-                calls.Matmul(*rows, 3, depth, taps, 9, 9 * width), width // self.target.lanes
-            )
+            arguments = calls.Matmul(*rows, 3, depth, taps, 9, 9 * width)
+            yield Call(arguments, width // self.target.lanes)
 
     def multiply(self, tiles: range, panel: range, x: View, out: View) -> Iterator[Call]:
         span, vectors, stride = self.scheme.span, self.vectors(panel), self._expanded_point

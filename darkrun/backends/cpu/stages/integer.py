@@ -18,12 +18,13 @@ from darkrun.backends.cpu.stages.direct import Filtering
 from darkrun.backends.cpu.stages.moving import zeros
 from darkrun.backends.cpu.stages.winograd import FILTER_TRANSFORMS, Winograd
 from darkrun.graph.shape import Shape, Window
-from darkrun.native.abi import NULL, SCRATCH, Call, FloatPtr
+from darkrun.native.abi import SCRATCH, Call, FloatPtr
 from darkrun.native.target import Target
 
 LONGEST_SUM = 1 << 15  # Longer ones would leave each factor too few levels, and stay in floats.
 
-ONE = lengthened([1], 1)
+_ONE = lengthened([1], 1)
+UNTRANSFORMED = FloatPtr.to(_ONE), 1, 1  # The factors of ``quantize_panel`` that change nothing.
 
 
 def input_levels(terms: int, target: Target) -> int:
@@ -83,9 +84,8 @@ class QuantizeWindows(Stage):
     @property
     def cycles(self) -> float:
         _, height, width = self.output.shape
-        return (
-            height * width * quantizing_cycles(self.window.taps, self.source.shape.c, self.target)
-        )
+        each_row = quantizing_cycles(self.window.taps, self.source.shape.c, self.target)
+        return height * width * each_row
 
     def calls(self, box: Box) -> Iterator[Call]:
         target, depth = self.target, self.source.shape.c
@@ -130,15 +130,14 @@ class IntegerDirect(Filtering):
             task = [
                 *zeros(floats, depth * width),
                 fold_into(floats, (width, width * each_tap), self.filters, packed, panel),
-                quantize_panel(floats, depth, width, (FloatPtr.to(ONE), 1, 1), out, target),
+                quantize_panel(floats, depth, width, UNTRANSFORMED, out, target),
             ]
             packer.later(task, scratch=depth * (width + target.lanes))
         return packed
 
     def calls(self, box: Box) -> Iterator[Call]:
-        addend = self.other.view if self.other else View(NULL, 0, 0)
         for panel in self.panels(box.channels):
-            added, added_pixel, added_line = addend.rows_from(box.rows.start, panel.start)
+            added, added_pixel, added_line = self.addend.rows_from(box.rows.start, panel.start)
             arguments = calls.Matmul(
                 *self.planes(box, 0, panel.start),
                 self.weights_at(panel),
@@ -188,6 +187,5 @@ class IntegerWinograd(Winograd):
         levels = input_levels(self._terms, self.target)
         own = room, self.staging_point, self.source.shape.c, levels
         for call in super().transform(tiles, run, x, out, room):
-            yield call._replace(
-                arguments=calls.TransformInput._make(call.arguments[: -len(own)] + own)
-            )
+            arguments = calls.TransformInput._make(call.arguments[: -len(own)] + own)
+            yield call._replace(arguments=arguments)

@@ -10,7 +10,7 @@ from darkrun.backends.cpu.memory import lengthened, whole_lines
 from darkrun.backends.cpu.packing import Packed, Packer, fold_into
 from darkrun.backends.cpu.stages.base import Box, clipped
 from darkrun.backends.cpu.stages.direct import Filtering
-from darkrun.backends.cpu.stages.integer import ONE, input_levels, quantize_panel
+from darkrun.backends.cpu.stages.integer import UNTRANSFORMED, input_levels, quantize_panel
 from darkrun.backends.cpu.stages.moving import zeros
 from darkrun.native.abi import Call, FloatPtr
 
@@ -109,10 +109,8 @@ class IntegerStem(Stem):
         self._floats = []  # Tasks read them later.
         for panel in self.panels(range(self.channels)):
             width = target.padded(len(panel))
-            floats = lengthened(
-                by_pair[:, panel.start :][:, :width].ravel(), depth * (width + target.lanes)
-            )
-            self._floats.append(floats)
-            out, factors = self.weights_at(panel, packed), (FloatPtr.to(ONE), 1, 1)
-            packer.later([quantize_panel(FloatPtr.to(floats), depth, width, factors, out, target)])
+            own = by_pair[:, panel.start :][:, :width].ravel()
+            self._floats.append(lengthened(own, depth * (width + target.lanes)))
+            floats, out = FloatPtr.to(self._floats[-1]), self.weights_at(panel, packed)
+            packer.later([quantize_panel(floats, depth, width, UNTRANSFORMED, out, target)])
         return packed

@@ -23,7 +23,7 @@ from darkrun.backends.cpu.stages.direct import Filtering
 from darkrun.backends.cpu.stages.moving import zeros
 from darkrun.backends.cpu.stages.tiles import Part, Tiling
 from darkrun.graph.shape import Shape
-from darkrun.native.abi import NULL, SCRATCH, Call, FloatPtr
+from darkrun.native.abi import SCRATCH, Call, FloatPtr
 from darkrun.native.tape import Task
 from darkrun.native.target import Target
 
@@ -123,8 +123,9 @@ class Winograd(Filtering):
         Weights that fit in the cache leave the tiles what room remains. Others are read again for
         each run, which must then be long enough to pay for that.
         """
-        spare, tall = costs.CACHE - 4 * self.weight_words, self.target.tile_rows(self.target.panel)
-        each = 4 * self.scheme.points * (self.tile_stride + self.channel_step)
+        spare = costs.CACHE - WORD * self.weight_words
+        tall = self.target.tile_rows(self.target.panel)
+        each = WORD * self.scheme.points * (self.tile_stride + self.channel_step)
         if spare >= 2 * tall * each:
             return 2 * tall
         return max(4, min(8, costs.CACHE // each // tall)) * tall
@@ -148,7 +149,7 @@ class Winograd(Filtering):
     def chainable(self, threads: int) -> bool:
         """Only on large maps, where bands of whole tiles are fine enough to share out evenly."""
         many_bands = self.tiles // self.tiling.across >= 6 * threads
-        return many_bands and 4 * self.weight_words <= 2 * costs.CACHE
+        return many_bands and WORD * self.weight_words <= 2 * costs.CACHE
 
     def alone(self, threads: int) -> list[Step]:
         """Either each task reads all weights, or each reads all transformed tiles.
@@ -158,10 +159,8 @@ class Winograd(Filtering):
         runs, words = -(-self.tiles // self.run_length), self.transform_words(self.tiles)
         one_panel = self.channels <= self.channel_step
         fewer_weights = words > self.point_words and runs >= threads
-        weights_stay_near = (
-            self.tiles >= 24 * threads and WORD * self.weight_words <= costs.SHARED_CACHE
-        )
-        if one_panel or fewer_weights or weights_stay_near:
+        weights_stay_near = WORD * self.weight_words <= costs.SHARED_CACHE
+        if one_panel or fewer_weights or (weights_stay_near and self.tiles >= 24 * threads):
             return [_Runs(self, min(-(-runs // threads) * threads, self.tiles))]
         transforms = Value(Shape(words, 1, 1), words, self.target.arithmetic)
         return [_AllTransforms(self, transforms, threads), _Panels(self, transforms, threads)]
@@ -248,7 +247,6 @@ class Winograd(Filtering):
             yield self._transform_back(part, panel, products, out)
 
     def _transform_back(self, part: Part, panel: range, products: View, out: View) -> Call:
-        addend = self.other.view if self.other else View(NULL, 0, 0)
         arguments = TransformOutput(
             *products.from_corner(0, part.place),
             part.across,
@@ -263,7 +261,7 @@ class Winograd(Filtering):
             self.bias_at(panel),
             FUNCTIONS.index(self.function),
             self.slope,
-            *addend.from_corner(part.top, part.left, panel.start),
+            *self.addend.from_corner(part.top, part.left, panel.start),
             self.pooled,
         )
         return Call(arguments, self.scheme.variant)
@@ -328,10 +326,10 @@ class _AllTransforms:
     @cached_property
     def _runs(self) -> list[range]:
         stage, panels = self.stage, len(self.stage.panels(range(self.stage.channels)))
-        fewest = -(-4 * stage.product_floats(stage.tiles) // (2 * costs.CACHE))
+        fewest = -(-WORD * stage.product_floats(stage.tiles) // (2 * costs.CACHE))
 
         def cost(runs: int) -> float:
-            each = stage.cycles / runs + 4 * stage.point_words / costs.FAR
+            each = stage.cycles / runs + WORD * stage.point_words / costs.FAR
             return costs.makespan(runs * panels, each / panels, self.threads)
 
         fewest = min(fewest, stage.tiles)
