@@ -66,12 +66,11 @@ def main():
     args = parser.parse_args()
     pictures, rows = read_dataset(args.data, None).pictures, []
     for cfg in args.models:
-        rows.append(
-            [cfg.stem, *("{:.4f}, {:.3f}".format(*moves(cfg, pictures, p)) for p in PRECISIONS)]
-        )
+        moved = ["{:.4f}, {:.3f}".format(*moves(cfg, pictures, each)) for each in PRECISIONS]
         networks = [darkrun.load(cfg, precision=each) for each in ("float32", *PRECISIONS)]
         fits = len(networks[0].names) == 80  # The labels are COCO's.
-        rows[-1].append(", ".join(f"{n.evaluate(args.data).map:.4f}" for n in networks if fits))
+        maps = ", ".join(f"{n.evaluate(args.data).map:.4f}" for n in networks if fits)
+        rows.append([cfg.stem, *moved, maps])
     table(["Model", *(f"`{p}`: mean, largest" for p in PRECISIONS), "mAP in all three"], rows)
     errors = resnet_errors(pictures, peers.REDUCED)
     rows = [[f"darkrun {n}" if n in PRECISIONS else n, f"{e:.4f}"] for n, e in errors.items()]

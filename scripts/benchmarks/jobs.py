@@ -116,11 +116,11 @@ def stream_memory(scratch: Path, count: int) -> Iterator[tuple[int, float]]:
         server.shutdown()
 
 
-def prepare_model(model: str, samples: list[Path], scratch: Path) -> tuple[Path, float]:
-    """Its weights, and the threshold to use."""
+def weights_for(model: str, samples: list[Path], scratch: Path) -> Path:
+    """Its own weights, or else random ones that find about ``OBJECTS`` in each sample."""
     graph = darkrun.read_cfg(model)
     if found := find_weights(graph):
-        return found, 0.25
+        return found
     network = darkrun.load(graph, darkrun.random_weights(graph))
     # Random heads score everything alike, and would bury a tracker under thousands of weak boxes.
     size, before = graph.input_shape[:0:-1], [index - 1 for index in graph.heads]
@@ -135,7 +135,7 @@ def prepare_model(model: str, samples: list[Path], scratch: Path) -> tuple[Path,
         for entry in range(head.coords + 1, head.entries):  # All are of the first class.
             arrays["bias"][entry :: head.entries] += 8 if entry == head.coords + 1 else -8
     network.save_weights(path := scratch / "random.weights")
-    return path, 0.25
+    return path
 
 
 def forward_rate(network: darkrun.Network, count: int) -> float:
@@ -147,10 +147,10 @@ def forward_rate(network: darkrun.Network, count: int) -> float:
     return count / (time.perf_counter() - started)
 
 
-def job_rate(network: darkrun.Network, source: Path, threshold: float, **options: object) -> float:
+def job_rate(network: darkrun.Network, source: Path, **options: object) -> float:
     """From listing the source to the saved file."""
     started, save = time.perf_counter(), source.with_suffix(".jsonl")
-    counts = Job(network, source, threshold=threshold, save=save, **options).run()
+    counts = Job(network, source, save=save, **options).run()
     return (counts.pictures + counts.frames) / (time.perf_counter() - started)
 
 
@@ -191,21 +191,21 @@ def main(
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         samples = copy_pictures(pictures, scratch) if pictures else generate_pictures(scratch)
-        weights, threshold = prepare_model(model, samples, scratch)
+        weights = weights_for(model, samples, scratch)
         network, folder = darkrun.load(model, weights), fill_folder(scratch / "job", samples, count)
         clip = fill_video(scratch / "clip.mp4", footage(video, samples), count)
-        options = "--threshold", threshold, "--json", "--save", scratch / "results.jsonl"
+        options = "--json", "--save", scratch / "results.jsonl"
         drawn = {"track": True, "output": scratch / "out.mp4"}
         counts = Job(network, clip, **drawn).run()  # Which also imports the tracker.
         click.echo(f"{counts.detections / counts.frames:.1f} objects in a frame")
         jobs = {
             "bare forward": lambda: forward_rate(network, count),
-            "pictures": lambda: job_rate(network, folder, threshold),
+            "pictures": lambda: job_rate(network, folder),
             "pictures, as a whole command": lambda: (
                 count / measure_command(model, weights, folder, *options)[0]
             ),
-            "720p H.264": lambda: job_rate(network, clip, threshold),
-            "720p H.264, --track --output": lambda: job_rate(network, clip, threshold, **drawn),
+            "720p H.264": lambda: job_rate(network, clip),
+            "720p H.264, --track --output": lambda: job_rate(network, clip, **drawn),
         }
         turns = [[job() for job in jobs.values()] for _ in range(rounds)]
         rates = list(map(statistics.median, zip(*turns, strict=True)))

@@ -31,9 +31,8 @@ def slowest_graph(cfgs: list[Path], scratch: Path) -> None:
 def report_size(count: int, scratch: Path) -> None:
     """Noise is the worst case for the report's JPEG copies."""
     picture, report = scratch / "noise.jpg", scratch / "report.html"
-    Image.fromarray(np.random.default_rng(0).integers(0, 256, (640, 640, 3), np.uint8)).save(
-        picture
-    )
+    noise = np.random.default_rng(0).integers(0, 256, (640, 640, 3), np.uint8)
+    Image.fromarray(noise).save(picture)
     picture.with_suffix(".txt").write_text("0 0.5 0.5 0.2 0.2\n" * 20)
     darkrun.load("shapes-xnor").evaluate([picture] * count, report=report)
     print(f"the report on {count:,} pictures has {report.stat().st_size / 1e6:.1f} MB")

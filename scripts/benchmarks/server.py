@@ -3,7 +3,7 @@
     python -m scripts.benchmarks.server [--memory]
 
 The pictures are generated JPEGs of 640x480, and every answer is compared with its picture's own.
-A model with no weights gets random ones, and a threshold at which it finds a few objects.
+A model with no weights gets random ones, with heads that find a few objects.
 """
 
 import json
@@ -24,7 +24,7 @@ import click
 import psutil
 
 import darkrun
-from scripts.benchmarks.jobs import fill_folder, generate_pictures, job_rate, prepare_model
+from scripts.benchmarks.jobs import fill_folder, generate_pictures, job_rate, weights_for
 
 CROWD = 200  # Clients at once.
 LONG_RUN = 20_000  # Requests.
@@ -33,10 +33,10 @@ LONG_RUN = 20_000  # Requests.
 class Load:
     """The clients of one server."""
 
-    def __init__(self, port: int, network: darkrun.Network, paths: list[Path], threshold: float):
-        self.port, self.route = port, f"/v1/detect?threshold={threshold!r}"
+    def __init__(self, port: int, network: darkrun.Network, paths: list[Path]) -> None:
+        self.port = port
         self.pictures = [path.read_bytes() for path in paths]
-        self.answers = [network.detect(p, threshold=threshold).to_dict() for p in self.pictures]
+        self.answers = [network.detect(picture).to_dict() for picture in self.pictures]
 
     def client(self, numbers: range) -> list[tuple[int, float]]:
         """The status and the seconds of each request, all on one connection."""
@@ -44,7 +44,7 @@ class Load:
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=120)) as connection:
             for index in (number % len(self.pictures) for number in numbers):
                 started = time.perf_counter()
-                connection.request("POST", self.route, self.pictures[index])
+                connection.request("POST", "/v1/detect", self.pictures[index])
                 response = connection.getresponse()
                 body = response.read()
                 results.append((response.status, time.perf_counter() - started))
@@ -80,16 +80,16 @@ def megabytes(server: psutil.Process) -> float:
     return server.memory_info().rss / 1e6
 
 
-def detect_seconds(network: darkrun.Network, picture: bytes, threshold: float) -> float:
+def detect_seconds(network: darkrun.Network, picture: bytes) -> float:
     started = time.perf_counter()
-    network.detect(picture, threshold=threshold)
+    network.detect(picture)
     return time.perf_counter() - started
 
 
-def report_one_client(load: Load, network: darkrun.Network, threshold: float, rounds: int) -> None:
+def report_one_client(load: Load, network: darkrun.Network, rounds: int) -> None:
     direct, served = [], []
     for _ in range(2 * rounds):
-        direct += [detect_seconds(network, picture, threshold) for picture in load.pictures]
+        direct += [detect_seconds(network, picture) for picture in load.pictures]
         served += [seconds for _, seconds in load.client(range(len(load.pictures)))]
     alone, through = (1000 * statistics.median(times) for times in (direct, served))
     click.echo(
@@ -123,17 +123,15 @@ def main(model: str, count: int, rounds: int, memory: bool) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         paths = generate_pictures(scratch)
-        weights, threshold = prepare_model(model, paths, scratch)
+        weights = weights_for(model, paths, scratch)
         network, folder = darkrun.load(model, weights), fill_folder(scratch / "job", paths, count)
         with running(model, weights) as (server, port):
-            load = Load(port, network, paths, threshold)
+            load = Load(port, network, paths)
             click.echo(f"first request: {1000 * load.client(range(1))[0][1]:.1f} ms")
-            report_one_client(load, network, threshold, rounds)
+            report_one_client(load, network, rounds)
 
-            job_rate(network, fill_folder(scratch / "warm-up", paths, 16), threshold)
-            rates = [
-                (load.rate(8, count), job_rate(network, folder, threshold)) for _ in range(rounds)
-            ]
+            job_rate(network, fill_folder(scratch / "warm-up", paths, 16))
+            rates = [(load.rate(8, count), job_rate(network, folder)) for _ in range(rounds)]
             served, job = map(statistics.median, zip(*rates, strict=True))
             click.echo(
                 f"eight clients: {served:.1f} a second, {served / job:.0%} of a job's {job:.1f}"

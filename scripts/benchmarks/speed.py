@@ -27,18 +27,15 @@ import darkrun
 from darkrun.native.cores import available_cores
 from darkrun.native.target import current
 from darkrun.timing import measure
-from scripts.benchmarks import depthwise, peers
+from scripts.benchmarks import conversion, depthwise, peers
 from scripts.benchmarks.accuracy import resnet_errors
 from scripts.benchmarks.chart import draw_chart
 from scripts.benchmarks.tables import table
 
-HEADLINE = [
-    *(
-        f"{name}:416x416"
-        for name in ("yolov3-tiny", "yolov4-tiny", "yolov7-tiny", "yolov3", "yolov4")
-    ),
-    "yolo-fastest-1.1:320x320",
-]
+HEADLINE = """
+    yolov3-tiny:416x416 yolov4-tiny:416x416 yolov7-tiny:416x416 yolov3:416x416 yolov4:416x416
+    yolo-fastest-1.1:320x320
+""".split()
 OTHERS = """
     yolov3-tiny:320x320 yolov3-tiny:832x832 yolov4-tiny:608x352 yolov4-tiny:832x832
     yolov7-tiny:640x384 yolov3-spp:608x608 yolov4:320x320 yolov4:608x352 yolo-fastest-1.1:640x352
@@ -91,7 +88,7 @@ def race(runners, rounds, seconds=0.1):
 def peer_model(spec):
     name, size = re.fullmatch(r"(.*?)(?::(\d+x\d+))?", spec).groups()
     graph = depthwise.GRAPHS[name]() if name in depthwise.GRAPHS else darkrun.read_cfg(name)
-    return peers.Model(graph.to_cfg(), size and size.split("x"))
+    return conversion.Model(graph.to_cfg(), size and size.split("x"))
 
 
 def against_peers(spec, args, **more):
@@ -200,22 +197,15 @@ def ratios(args):
 def first_result(runner, model, threads, frames=1):
     files = [model.cfg, model.weights] if runner in PRECISIONS else [model.onnx()]
     words = [runner, threads, model.shape[2], frames, *files]
-    return json.loads(
-        subprocess.check_output([sys.executable, "-c", FIRST_RESULT, *map(str, words)])
-    )
+    command = [sys.executable, "-c", FIRST_RESULT, *map(str, words)]
+    return json.loads(subprocess.check_output(command))
 
 
 def whole_process(model, precision, cache):
     picture = model.dir / "picture.jpg"
     Image.effect_mandelbrot((768, 576), (-2, -1, 1, 1), 50).convert("RGB").save(picture)
-    return seconds_of(
-        "infer",
-        model.cfg,
-        picture,
-        "--threshold=0.9",
-        f"--precision={precision}",
-        DARKRUN_CACHE_DIR=cache,
-    )
+    flags = "--threshold=0.9", f"--precision={precision}"
+    return seconds_of("infer", model.cfg, picture, *flags, DARKRUN_CACHE_DIR=cache)
 
 
 def seconds_of(*words, **variables):
@@ -227,9 +217,8 @@ def seconds_of(*words, **variables):
 def startup(args):
     tiny, large, columns = peer_model(HEADLINE[0]), peer_model("yolov4:608x608"), []
     for runner in (*PRECISIONS, "onnxruntime"):
-        seconds, megabytes = np.min(
-            [first_result(runner, large, args.threads) for _ in range(3)], 0
-        )
+        tries = [first_result(runner, large, args.threads) for _ in range(3)]
+        seconds, megabytes = np.min(tries, axis=0)
         columns.append(["", "", f"{seconds:.2f} s", f"{megabytes:.0f} MB"])
         if runner in PRECISIONS:
             with tempfile.TemporaryDirectory() as cache:
@@ -242,9 +231,8 @@ def startup(args):
         "That process's peak memory",
     ]
     table(["Work", *PRECISIONS, "ONNX Runtime"], zip(work, *columns, strict=True))
-    print(
-        f"`darkrun summary yolov4`: {min(seconds_of('summary', 'yolov4') for _ in range(5)):.2f} s"
-    )
+    summary = min(seconds_of("summary", "yolov4") for _ in range(5))
+    print(f"`darkrun summary yolov4`: {summary:.2f} s")
 
 
 def memory(args):
