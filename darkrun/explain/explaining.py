@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -58,10 +59,10 @@ def explain(
     class_: str | int | None,
     detection: int | None,
     layer: int | None,
-    threshold: float,
-    nms: float,
     letterbox: bool | None,
+    **detecting: Any,
 ) -> Explanation:
+    """``detecting`` are the other options of ``Network.detect`` that find the detection."""
     graph = network.graph
     _require_sense(graph, method, class_, detection)
     if layer is not None:
@@ -74,9 +75,7 @@ def explain(
 
     if graph.heads:
         classes, name = (None, None) if class_ is None else ([class_], quoted(str(class_)))
-        options = DetectOptions.checked(
-            network, threshold=threshold, nms=nms, letterbox=letterbox, classes=classes
-        )
+        options = DetectOptions.checked(network, letterbox=letterbox, classes=classes, **detecting)
         rank = 0 if detection is None else detection
         score = detection_score(Detector(network, options), pixels, rank, name)
     else:

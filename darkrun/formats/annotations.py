@@ -5,9 +5,9 @@ import math
 import operator
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -15,6 +15,8 @@ from darkrun.formats.files import reading
 from darkrun.formats.text import decode_text
 from darkrun.support.errors import DataError, PathLike, printable, quoted
 from darkrun.support.limits import TEXT_BYTES
+
+T = TypeVar("T")
 
 VOC_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 VOC_SHIFTS = (1, 1, 0, 0)  # VOC counts pixels from 1, and a box includes its last one.
@@ -77,59 +79,77 @@ def read_coco_json(path: PathLike) -> Any:
             raise DataError(cause, "export the annotations again", path, line) from None
 
 
-def read_coco(path: PathLike) -> tuple[list[str], list[Annotated]]:
-    """The names of the categories, in the order of their ids, and the pictures."""
-    document = read_coco_json(path)
-    if isinstance(document, list):
-        cause = "it is a list, as COCO's results are, and not annotations"
-        raise DataError(cause, "give the file with images, annotations and categories", path)
+class _Entry(NamedTuple):
+    """An object in COCO's JSON, which knows its place there for the sake of errors."""
 
-    def field(entry: Any, place: str, key: str, kind: Any, default: Any = None) -> Any:
-        value = entry.get(key) if isinstance(entry, dict) else None
+    value: Any
+    place: str
+    path: PathLike
+
+    def error(self, cause: str, cure: str) -> DataError:
+        return DataError(f"{self.place} {cause}", cure, self.path)
+
+    def field(self, key: str, kind: Any, default: Any = None) -> Any:
+        value = self.value.get(key) if isinstance(self.value, dict) else None
         value = default if value is None else value
         if not isinstance(value, kind) or (isinstance(value, float) and not math.isfinite(value)):
             found = f"has no {key}" if value is None else f"has the {key} {quoted(repr(value))}"
-            raise DataError(f"{place} {found}", f"give {_KINDS[kind]}", path)
+            raise self.error(found, f"give {_KINDS[kind]}")
         return value
 
-    def entries(key: str) -> list[tuple[Any, str]]:
-        found = field(document, "the file", key, list)
-        return [(entry, f"{key}[{number}]") for number, entry in enumerate(found)]
+    def entries(self, key: str) -> list["_Entry"]:
+        values = enumerate(self.field(key, list))
+        return [_Entry(value, f"{key}[{number}]", self.path) for number, value in values]
 
-    def by_id(key: str) -> dict[int | str, tuple[Any, str]]:
-        known: dict[int | str, tuple[Any, str]] = {}
-        for entry in entries(key):
-            if (first := known.setdefault(field(*entry, "id", int | str), entry)) is not entry:
-                raise DataError(f"{entry[1]} has the id of {first[1]}", "give each its own", path)
+    def entries_by_id(self, key: str) -> dict[int | str, "_Entry"]:
+        known: dict[int | str, _Entry] = {}
+        for entry in self.entries(key):
+            if (first := known.setdefault(entry.field("id", int | str), entry)) is not entry:
+                raise entry.error(f"has the id of {first.place}", "give each its own")
         return known
 
-    def named(entry: tuple[Any, str], key: str, known: dict[int | str, Any]) -> Any:
-        if (wanted := field(*entry, key, int | str)) not in known:
-            cause = f"{entry[1]} has the {key} {quoted(repr(wanted))}, which the file does not list"
-            raise DataError(cause, "correct it, or delete the annotation", path)
+    def referent(self, key: str, known: Mapping[int | str, T]) -> T:
+        """The one of ``known`` whose id is in the field ``key``."""
+        if (wanted := self.field(key, int | str)) not in known:
+            cause = f"has the {key} {quoted(repr(wanted))}, which the file does not list"
+            raise self.error(cause, "correct it, or delete the annotation")
         return known[wanted]
 
-    names = {key: field(*entry, "name", str) for key, entry in by_id("categories").items()}
-    pictures = {}
-    for key, entry in by_id("images").items():
-        size = _size([field(*entry, side, int | float, 0) for side in ("width", "height")])
-        pictures[key] = Annotated(path, field(*entry, "file_name", str), size, [])
-    for entry in entries("annotations"):
-        box = _numbers(field(*entry, "bbox", list))
-        if len(box) != 4 or min(box[2:]) < 0:
-            cause = f"{entry[1]} has the bbox {quoted(repr(entry[0]['bbox']))}"
-            raise DataError(cause, "give [left, top, width, height] in pixels", path)
-        left, top, width, height = box
-        annotation = Annotation(
-            named(entry, "category_id", names),
-            (left, top, left + width, top + height),
-            entry[1],
-            entry[0].get("iscrowd") in (1, "1"),
-            field(*entry, "area", int | float, 0) or None,
-        )
-        named(entry, "image_id", pictures).objects.append(annotation)
+
+def read_coco(path: PathLike) -> tuple[list[str], list[Annotated]]:
+    """The names of the categories, in the order of their ids, and the pictures."""
+    file = _Entry(read_coco_json(path), "the file", path)
+    if isinstance(file.value, list):
+        cause = "it is a list, as COCO's results are, and not annotations"
+        raise DataError(cause, "give the file with images, annotations and categories", path)
+    categories = file.entries_by_id("categories")
+    names = {key: entry.field("name", str) for key, entry in categories.items()}
+    pictures = {key: _coco_picture(entry) for key, entry in file.entries_by_id("images").items()}
+    for entry in file.entries("annotations"):
+        annotation = _coco_annotation(entry, names)
+        entry.referent("image_id", pictures).objects.append(annotation)
     order = sorted(names, key=lambda key: (isinstance(key, str), key))
     return [names[key] for key in order], list(pictures.values())
+
+
+def _coco_picture(entry: _Entry) -> Annotated:
+    size = _size([entry.field(side, int | float, 0) for side in ("width", "height")])
+    return Annotated(entry.path, entry.field("file_name", str), size, [])
+
+
+def _coco_annotation(entry: _Entry, names: Mapping[int | str, str]) -> Annotation:
+    box = _numbers(written := entry.field("bbox", list))
+    if len(box) != 4 or min(box[2:]) < 0:
+        cure = "give [left, top, width, height] in pixels"
+        raise entry.error(f"has the bbox {quoted(repr(written))}", cure)
+    left, top, width, height = box
+    return Annotation(
+        name=entry.referent("category_id", names),
+        corners=(left, top, left + width, top + height),
+        place=entry.place,
+        difficult=entry.value.get("iscrowd") in (1, "1"),
+        area=entry.field("area", int | float, 0) or None,
+    )
 
 
 def _numbers(values: Sequence[Any]) -> list[float]:
@@ -168,9 +188,8 @@ def read_voc(path: PathLike, encoding: str | None = None) -> Annotated:
         written = [entry.findtext(f"bndbox/{corner}") for corner in VOC_CORNERS]
         corners = tuple(map(operator.sub, _numbers(written), VOC_SHIFTS))
         if not corners or corners[0] > corners[2] or corners[1] > corners[3]:
-            shown = ", ".join(
-                f"{k} {v or 'missing'}" for k, v in zip(VOC_CORNERS, written, strict=True)
-            )
+            given = zip(VOC_CORNERS, written, strict=True)
+            shown = ", ".join(f"{corner} {text or 'missing'}" for corner, text in given)
             cure = "give four numbers in <bndbox>, with no min above its max"
             raise DataError(f"the object has {quoted(shown, 120)}", cure, path, lines[entry])
         difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")

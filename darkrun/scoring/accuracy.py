@@ -1,6 +1,6 @@
 """Scoring answers against the truth, by Darknet's rules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -166,19 +166,12 @@ def detector_accuracy(
 ) -> DetectorAccuracy:
     """Sum up the matches of every picture. ``truths`` are the labels of them all."""
     matches = Matches(*map(np.concatenate, zip(*pictures, strict=True)))
-    counts = np.bincount([label.class_id for label in truths], minlength=len(names)).tolist()
-    order = np.lexsort((-matches.confidence, matches.class_id))
-    groups = np.split(order, np.searchsorted(matches.class_id[order], range(1, len(names))))
     counted = matches.confidence > np.float32(threshold)
-    classes = []
-    for class_id, (name, count, own) in enumerate(zip(names, counts, groups, strict=True)):
-        curve = _curve(matches.best[own][~matches.excused[own]], count)
-        tp = int((counted[own] & matches.first[own]).sum())
-        fp, ap = int(counted[own].sum()) - tp, _average_precision(*curve, points)
-        classes.append(ClassAccuracy(class_id, name, ap, tp, fp, count, *curve))
+    classes = list(_each_class(matches, counted, truths, names, points))
     classes = classes if chosen is None else [classes[class_id] for class_id in chosen]
     tp, fp = sum(c.tp for c in classes), sum(c.fp for c in classes)
     best_threshold, best_f1 = _best_f1(matches, len(truths))
+    by_threshold = _at_thresholds(matches, len(truths), LEVELS[1:-1])
     return DetectorAccuracy(
         map=sum(c.ap for c in classes) / len(classes),
         iou=iou,
@@ -196,9 +189,23 @@ def detector_accuracy(
         detections=int((~matches.excused).sum()),
         truths=len(truths),
         classes=tuple(classes),
-        by_threshold=_by_threshold(matches, len(truths)),
+        by_threshold={name: values.tolist() for name, values in by_threshold.items()},
         class_count=len(names),
     )
+
+
+def _each_class(
+    matches: Matches, counted: Flags, truths: Sequence[Label], names: Sequence[str], points: int
+) -> Iterator[ClassAccuracy]:
+    """``counted`` says which detections are above the threshold."""
+    counts = np.bincount([label.class_id for label in truths], minlength=len(names)).tolist()
+    order = np.lexsort((-matches.confidence, matches.class_id))
+    groups = np.split(order, np.searchsorted(matches.class_id[order], range(1, len(names))))
+    for class_id, (name, count, own) in enumerate(zip(names, counts, groups, strict=True)):
+        curve = _curve(matches.best[own][~matches.excused[own]], count)
+        tp = int((counted[own] & matches.first[own]).sum())
+        fp, ap = int(counted[own].sum()) - tp, _average_precision(*curve, points)
+        yield ClassAccuracy(class_id, name, ap, tp, fp, count, *curve)
 
 
 def _curve(hits: Flags, truths: int) -> tuple[Doubles, Doubles]:
@@ -220,36 +227,28 @@ def _average_precision(recalls: Doubles, precisions: Doubles, points: int) -> fl
     return float(precision_at(levels, recalls, precisions).mean())
 
 
-def _passing(matches: Matches, thresholds: Doubles) -> list[NDArray[np.int64]]:
-    """How many true positives, and how many detections, lie above each threshold."""
-    return [
+def _at_thresholds(matches: Matches, truths: int, thresholds: Doubles) -> dict[str, Doubles]:
+    tp, found = (
         len(own) - np.searchsorted(np.sort(own), thresholds.astype(np.float32), "right")
         for own in (matches.confidence[matches.first], matches.confidence)
-    ]
-
-
-def _by_threshold(matches: Matches, truths: int) -> dict[str, list[float]]:
-    thresholds = LEVELS[1:-1]
-    tp, found = _passing(matches, thresholds)
+    )
     return {
-        "threshold": thresholds.tolist(),
-        "precision": (tp / np.maximum(found, 1)).tolist(),
-        "recall": (tp / max(truths, 1)).tolist(),
-        "f1": (2 * tp / np.maximum(found + truths, 1)).tolist(),
+        "threshold": thresholds,
+        "precision": tp / np.maximum(found, 1),
+        "recall": tp / max(truths, 1),
+        "f1": 2 * tp / np.maximum(found + truths, 1),
     }
 
 
 def _best_f1(matches: Matches, truths: int) -> tuple[float, float]:
     """In steps of 0.001, so that the threshold, typed back in, gives this very F1."""
     thresholds = np.arange(round(1000 * FLOOR), 1000) / 1000
-    tp, found = _passing(matches, thresholds)
-    f1 = 2 * tp / np.maximum(found + truths, 1)
+    f1 = _at_thresholds(matches, truths, thresholds)["f1"]
     best = np.flatnonzero(f1 == f1.max())
     return float(thresholds[best[len(best) // 2]]), float(f1.max())
 
 
 def classifier_accuracy(ranks: Sequence[int], top: int) -> ClassifierAccuracy:
     within = np.bincount(ranks, minlength=top + 1).cumsum() / len(ranks)
-    return ClassifierAccuracy(
-        {k: float(within[k]) for k in range(1, top + 1)}, len(ranks), tuple(ranks)
-    )
+    shares = {k: float(within[k]) for k in range(1, top + 1)}
+    return ClassifierAccuracy(shares, len(ranks), tuple(ranks))

@@ -17,10 +17,10 @@ from darkrun.support.errors import DataError, PathLike, warn
 Sizes = NDArray[np.float64]  # Rows of width and height.
 
 SMALLEST_SIDE = 4  # In pixels of the input. Little is left of a narrower object after a stride.
-_SEARCHED_BOXES = 5000  # The search runs on so many, and its result is then fitted to more.
-_FITTED_BOXES = 30_000
-_STARTS = 8
-_ROUNDS = 30
+_SEARCHED_BOXES = 5000  # The search runs on so many.
+_FITTED_BOXES = 30_000  # Its best result is then fitted to so many.
+_STARTS = 8  # Of k-medians.
+_ROUNDS = 30  # Of each run, and of the climb after them.
 
 
 @dataclass(frozen=True)

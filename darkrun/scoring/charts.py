@@ -15,6 +15,7 @@ from darkrun.support.markup import MUTED, RULE, element, escaped, rectangle, svg
 _LEFT, _TOP, _RIGHT, _BOTTOM = 34, 8, 12, 40  # Around a chart's plot, in pixels.
 _PHOTO_SIDE = 640  # Even of noise, such a JPEG has under 400 kB.
 _MOST_BOXES = 150  # On one picture. More would bury it.
+_CAPTION_HEIGHT = 21
 
 
 class Line(NamedTuple):
@@ -44,10 +45,8 @@ def chart(lines: Iterable[Line], across: str, label: str, at: float | None = Non
         course = f"M{width * at:.1f} 0V{height}"
         parts.append(element("path", d=course, stroke=MUTED, stroke_dasharray="4 3"))
     for line in lines:
-        points = _points(line, width, height)
-        parts.append(
-            element("polyline", points=points, fill="none", stroke=line.colour, stroke_width=2)
-        )
+        pen = {"fill": "none", "stroke": line.colour, "stroke_width": 2}
+        parts.append(element("polyline", points=_points(line, width, height), **pen))
     plot = element("g", "".join(parts), transform=f"translate({_LEFT} {_TOP})")
     return svg(_LEFT + width + _RIGHT, _TOP + height + _BOTTOM, label, plot)
 
@@ -85,7 +84,7 @@ class Photo:
             ground = element("image", id=self._name, href=self.address, width=width, height=height)
         self._shown = True
         boxes, captions = [], []
-        taken: list[tuple[float, float, float]] = []
+        taken: list[tuple[float, float, float]] = []  # Each caption's left, right and top.
         for mark in marks[:_MOST_BOXES]:
             centre, half = np.array(mark.xywhn[:2]), np.abs(mark.xywhn[2:]) / 2
             corners = np.hstack([centre - half, centre + half]).clip(0, 1) * ((width, height) * 2)
@@ -95,14 +94,13 @@ class Photo:
             boxes.append(element("rect", tip, **sides, stroke=mark.colour))
             text = quoted(mark.caption, 28)
             length = 10.0 * len(text) + 6
-            x, y = max(min(left - 1, width - length), 0), max(top - 21, 0)
+            x, y = max(min(left - 1, width - length), 0), max(top - _CAPTION_HEIGHT, 0)
             # A caption that would cover another is left to its box's tooltip.
-            if not any(
-                x < end and start < x + length and abs(y - at) < 21 for start, end, at in taken
-            ):
+            level = [(start, end) for start, end, at in taken if abs(y - at) < _CAPTION_HEIGHT]
+            if not any(x < end and start < x + length for start, end in level):
                 taken.append((x, x + length, y))
                 fitted = {"textLength": length - 6, "lengthAdjust": "spacingAndGlyphs"}
-                captions.append(rectangle(x, y, length, 21, mark.colour))
+                captions.append(rectangle(x, y, length, _CAPTION_HEIGHT, mark.colour))
                 captions.append(svg_text(x + 3, y + 16, text, **fitted))
         outlines = element("g", "".join(boxes[::-1]), fill="transparent", stroke_width=3)
         tags = element("g", "".join(captions), fill="white", font_size=18)

@@ -161,9 +161,8 @@ def read_data_dataset(data: PathLike, encoding: str | None = None) -> Dataset:
         difficult = read_list(options.file("difficult"), encoding)
         if len(difficult) != len(pictures):
             cause = f"difficult lists {len(difficult)} files, and valid {len(pictures)}"
-            raise DataError(
-                cause, "give both a line for each picture", data, options.options["difficult"].line
-            )
+            line = options.options["difficult"].line
+            raise DataError(cause, "give both a line for each picture", data, line)
     return Dataset(pictures, encoding, difficult, options.integer("top", 0) or None)
 
 

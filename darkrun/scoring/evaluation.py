@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -23,14 +24,14 @@ from darkrun.scoring.truth import read_truths
 from darkrun.support.arguments import fraction, switch, whole_number
 from darkrun.support.errors import ArgumentError
 from darkrun.vision import classifier
-from darkrun.vision.classes import Classes, NamedEngine
+from darkrun.vision.classes import NamedEngine
 from darkrun.vision.detector import Detector
 from darkrun.vision.options import DetectOptions
 from darkrun.vision.tiling import Found
 
 Progress = Callable[[int, int], object]  # Takes the pictures done, and how many there are.
 
-_MOST_POINTS = 100_001
+_MOST_POINTS = 100_001  # Each class's AP takes an array of so many.
 
 
 def evaluate_detector(
@@ -40,20 +41,16 @@ def evaluate_detector(
     iou: float = 0.5,
     points: int = 0,
     threshold: float = 0.25,
-    nms: float = 0.45,
-    letterbox: bool | None = None,
-    classes: Classes | None = None,
-    tile: bool = False,
     coco: bool = False,
     on_progress: Progress | None = None,
+    **detecting: Any,
 ) -> accuracy.DetectorAccuracy:
+    """``detecting`` are options of ``Network.detect``, such as ``nms`` and ``classes``."""
     iou, threshold = fraction(iou, "iou"), fraction(threshold, "threshold")
     if whole_number(points, "points") == 1 or points > _MOST_POINTS:
         cure = "give 0 for the whole curve, 11 as VOC 2007 does, or 101 as COCO does"
         raise ArgumentError(f"points is {points}", cure)
-    options = DetectOptions.checked(
-        network, threshold=accuracy.FLOOR, nms=nms, letterbox=letterbox, classes=classes, tile=tile
-    )
+    options = DetectOptions.checked(network, threshold=accuracy.FLOOR, **detecting)
     if options.classes == ():
         raise ArgumentError("there are no classes to score", "give at least one")
     decodable_heads(network.graph)
@@ -69,10 +66,11 @@ def evaluate_detector(
         if scorer:
             scorer.add(found, size, truth)
     every = [label for truth in truths for label in truth.labels]
+    figures = accuracy.detector_accuracy(
+        matches, every, network.names, iou, points, threshold, options.classes
+    )
     return replace(
-        accuracy.detector_accuracy(
-            matches, every, network.names, iou, points, threshold, options.classes
-        ),
+        figures,
         coco=scorer.figures() if scorer else None,
         errors=mistakes.errors,
         confusions=mistakes.confusions,

@@ -74,6 +74,25 @@ class Mistakes:
         found = Found(found.xywhn[order], found.confidence[order], found.class_id[order])
         verdicts, targets = self._judge(found, labels, difficult)
         classes = found.class_id.tolist()
+        fates = self._pair_up(labels, classes, verdicts, targets)
+        errors = {kind: (fates if kind == "missed" else verdicts).count(kind) for kind in KINDS}
+        self.errors = {kind: self.errors[kind] + errors[kind] for kind in KINDS}
+        if any(errors.values()):
+            truths = [JudgedBox(*label, fate) for label, fate in zip(labels, fates, strict=True)]
+            truths += [JudgedBox(*label, DIFFICULT) for label in difficult]
+            boxes = map(tuple, np.nan_to_num(found.xywhn).tolist())  # JSON has no infinity.
+            detections = list(map(JudgedBox, classes, boxes, verdicts, found.confidence.tolist()))
+            rivals = [*self.worst, JudgedPicture(source, errors, truths, detections)]
+            self.worst = heapq.nlargest(WORST, rivals, lambda p: sum(p.errors.values()))
+
+    def _pair_up(
+        self,
+        labels: Sequence[Label],
+        classes: list[int],
+        verdicts: list[str],
+        targets: list[int | None],
+    ) -> list[str]:
+        """Count the confusions. Gives each label the mildest verdict of a box meant for it."""
         fates = ["missed"] * len(labels)
         for verdict in (CORRECT, "wrong_class", "badly_placed", "duplicate", "nothing_there"):
             for row in (row for row, given in enumerate(verdicts) if given == verdict):
@@ -85,15 +104,7 @@ class Mistakes:
         for label, fate in zip(labels, fates, strict=True):
             if fate in ("missed", "badly_placed"):
                 self._cells[label.class_id, None] += 1
-        errors = {kind: (fates if kind == "missed" else verdicts).count(kind) for kind in KINDS}
-        self.errors = {kind: self.errors[kind] + errors[kind] for kind in KINDS}
-        if any(errors.values()):
-            truths = [JudgedBox(*label, fate) for label, fate in zip(labels, fates, strict=True)]
-            truths += [JudgedBox(*label, DIFFICULT) for label in difficult]
-            boxes = map(tuple, np.nan_to_num(found.xywhn).tolist())  # JSON has no infinity.
-            detections = list(map(JudgedBox, classes, boxes, verdicts, found.confidence.tolist()))
-            rivals = [*self.worst, JudgedPicture(source, errors, truths, detections)]
-            self.worst = heapq.nlargest(WORST, rivals, lambda p: sum(p.errors.values()))
+        return fates
 
     def _judge(
         self, found: Found, labels: Sequence[Label], difficult: Sequence[Label]

@@ -26,14 +26,21 @@ from darkrun.support.markup import (
 
 _MATRIX_CLASSES, _LISTED_CONFUSIONS = 80, 10
 
-_VERDICTS = {
-    CORRECT: (GREEN, "The surest detection on an object, of its class"),
-    "missed": (RED, "An object that no detection is meant for"),
-    "wrong_class": (PURPLE, "On an object of another class"),
-    "badly_placed": (ORANGE, f"The right class, but too little overlap, though above {NEAR}"),
-    "duplicate": (BLUE, "On an object that a surer detection has"),
-    "nothing_there": ("#c2188b", "On the background, or on an object without a label"),
-    DIFFICULT: (MUTED, "Marked as difficult or as a crowd, and not counted"),
+_COLOURS = {
+    CORRECT: GREEN,
+    "missed": RED,
+    "wrong_class": PURPLE,
+    "badly_placed": ORANGE,
+    "duplicate": BLUE,
+    "nothing_there": "#c2188b",
+    DIFFICULT: MUTED,
+}
+_MEANINGS = {
+    "missed": "An object that no detection is meant for",
+    "wrong_class": "On an object of another class",
+    "badly_placed": f"The right class, but too little overlap, though above {NEAR}",
+    "duplicate": "On an object that a surer detection has",
+    "nothing_there": "On the background, or on an object without a label",
 }
 _COCO_TITLES = ("COCO AP", "AP50", "AP75", "AP small", "AP medium", "AP large")
 
@@ -138,7 +145,7 @@ def _key(colour: str, text: str) -> str:
 
 
 def _verdict_key(verdict: str, before: str = "") -> str:
-    return _key(_VERDICTS[verdict][0], before + verdict.replace("_", " "))
+    return _key(_COLOURS[verdict], before + verdict.replace("_", " "))
 
 
 def _figure(caption: str, drawing: str) -> str:
@@ -178,13 +185,10 @@ def _curves(r: DetectorAccuracy) -> str:
 
 
 def _errors(r: DetectorAccuracy) -> str:
-    rows = [
-        [
-            element("b", str(r.errors[k])),
-            f"{_verdict_key(k)}<br>{element('small', _VERDICTS[k][1])}",
-        ]
-        for k in KINDS
-    ]
+    rows = []
+    for kind in KINDS:
+        meaning = element("small", _MEANINGS[kind])
+        rows.append([element("b", str(r.errors[kind])), f"{_verdict_key(kind)}<br>{meaning}"])
     text = (
         f"At threshold {r.threshold:g} and IoU {r.iou:g}. An object with a misnamed or misplaced "
         "detection is not also counted as missed."
@@ -208,9 +212,9 @@ def _classes(r: DetectorAccuracy) -> str:
 
 def _confusions(confusions: Sequence[Confusion], names: Sequence[str], background: bool) -> str:
     def name(class_id: int | None, longest: int = 60) -> str:
-        return (
-            "<i>background</i>" if class_id is None else escaped(quoted(names[class_id], longest))
-        )
+        if class_id is None:
+            return "<i>background</i>"
+        return escaped(quoted(names[class_id], longest))
 
     cells = {(truth, found): times for truth, found, times in confusions}
     wrong: Counter[int] = Counter()
@@ -248,7 +252,7 @@ def _worst(r: DetectorAccuracy, names: Sequence[str]) -> str:
             Mark(
                 box.xywhn,
                 names[box.class_id] + ("" if box.confidence is None else f" {box.confidence:.2f}"),
-                _VERDICTS[box.verdict][0],
+                _COLOURS[box.verdict],
             )
             for box in sorted(boxes, key=lambda box: box.verdict not in KINDS)
         ]
@@ -257,7 +261,7 @@ def _worst(r: DetectorAccuracy, names: Sequence[str]) -> str:
         return _note("No picture has a mistake.")
     parts = [
         _note("Those with the most errors. Look for wrong labels: they are often the cause."),
-        element("p", "".join(map(_verdict_key, _VERDICTS))),
+        element("p", "".join(map(_verdict_key, _COLOURS))),
     ]
     for number, picture in enumerate(r.worst):
         photo = Photo(picture.source, f"picture-{number}")

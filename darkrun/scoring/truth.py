@@ -58,6 +58,7 @@ def read_truths(dataset: Dataset, names: Sequence[str] | None) -> list[Truth]:
 
 
 def _label_files(dataset: Dataset) -> list[Path | None]:
+    """The one to read for each picture, with a warning where there is none, or a choice."""
     pictures, choices = dataset.pictures, []
     for picture in pictures:
         texts, xml = label_files(picture), find_voc(picture)
@@ -97,9 +98,8 @@ class _Translator:
         self._any_class, names = names is None, names or ()
         self._classes = {class_word(name): i for i, name in reversed(list(enumerate(names)))}
         placed = {class_word(name): i for i, name in enumerate(categories)}
-        if len(categories) == len(names) and all(
-            self._classes.get(word, i) == i for word, i in placed.items()
-        ):
+        in_order = all(self._classes.get(word, i) == i for word, i in placed.items())
+        if in_order and len(categories) == len(names):
             self._classes |= placed  # Other words, or none, for the same classes.
         self._exact = {name: i for i, name in reversed(list(enumerate(names)))}
         self._strangers: list[tuple[Annotated, Annotation]] = []
