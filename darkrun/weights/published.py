@@ -88,7 +88,8 @@ def pull(name: str, *, url: str | None = None, on_progress: Progress | None = No
         try:
             _fetch(address, MODELS[name], path, on_progress)
         except WeightsError as failure:
-            failures.append(f"{address} {failure.cause}")
+            # The user's own address may hold a password, or a signed link's token.
+            failures.append(f"{'the given address' if url else address} {failure.cause}")
         else:
             return path
     cure = "try again later, or give another address of the file with --url"
@@ -126,9 +127,8 @@ def _fetch(address: str, model: Published, path: Path, on_progress: Progress | N
     pooch.get_logger().setLevel(logging.WARNING)
     with writing_errors(path):
         try:
-            pooch.retrieve(
-                address, f"sha256:{model.sha256}", path.name, path.parent, None, download
-            )
+            known_hash = f"sha256:{model.sha256}"
+            pooch.retrieve(address, known_hash, path.name, path.parent, downloader=download)
         except ValueError:
             raise WeightsError("gave a file whose SHA-256 is not the published one") from None
         path.chmod(0o644)  # pooch leaves it private, but a cache that root fills is for all.

@@ -117,6 +117,14 @@ def test_a_mirror_takes_the_place_of_the_published_addresses(host):
     assert "could not be reached" in run("pull", "yolov4", "--url", "no address").stderr
 
 
+@pytest.mark.parametrize("folder", ["absent", "other"])
+def test_the_secrets_in_a_mirrors_address_are_not_repeated(folder, host):
+    address = host.address.replace("//", "//me:hunter2@") + f"/{folder}/copy?token=swordfish"
+    stderr = run("pull", NAME, "--url", address).stderr
+    assert "was not fetched" in stderr
+    assert ("hunter2" in stderr, "swordfish" in stderr) == (False, False)
+
+
 def test_with_no_name_the_models_are_listed_and_nothing_is_fetched(host):
     requests = host("good")
     assert [line.split()[0] for line in run("pull").stdout.splitlines()[1:]] == [*published.NAMES]
