@@ -13,11 +13,16 @@ import tempfile
 from pathlib import Path
 
 import click
-from click.testing import CliRunner
 
 import darkrun
+from darkrun.backends import PRECISION_VARIABLE
 from darkrun.cli import main
+from darkrun.server.access import KEY_VARIABLE
+from darkrun.support import home, limits
 from scripts.models.shapes.scenes import write_scenes
+from tests.footage import ball, write_clip
+from tests.serving import get, serving
+from tests.workplace import json_lines, run
 
 PINNED = Path(__file__).with_name("interface.txt")
 MODULES = ["", ".ops", ".jobs", ".export", ".published", ".compat.dnn", ".compat.darknet"]
@@ -124,16 +129,48 @@ def json_keys(folder):
         "infer trial": ["yolov3-tiny", picture, "--size=64"],
         "eval": ["shapes-xnor", picture.parent],
         "eval classifier": [classifier, picture.parent],
+        "eval coco": ["shapes-xnor", picture.parent, "--coco"],
+        "anchors": ["shapes-xnor", picture.parent, "--count=2"],
         "bench": ["shapes-xnor", "--layers", "--seconds=0"],
         "pull": [],
     }.items():
-        result = CliRunner().invoke(main, [label.split()[0], *map(str, words), "--json"])
+        result = run(label.split()[0], *words, "--json")
         assert result.exit_code == 0, result.output
         yield from keys(f"json of {label}: ", json.loads(result.stdout))
 
 
+def tracking_keys(folder):
+    clip = write_clip(folder / "clip.mp4", [ball(x) for x in range(30, 226, 10)])
+    places = ["--line", "NAME=128,0,128,128", "--zone", "NAME=175,0,256,0,256,128,175,128"]
+    result = run("infer", "shapes-xnor", clip, *places, "--counts", folder / "c.json", "--json")
+    assert result.exit_code == 0, result.output
+    yield from keys("json of infer --track: ", json_lines(result.stdout)[-1])
+    yield from keys("json of --counts: ", json.loads((folder / "c.json").read_text()))
+    found = darkrun.load("shapes-xnor").detect(ball(99))
+    live = dataclasses.replace(found, time=0, clock="2025-01-01T12:00:00+00:00")
+    yield from keys("json of a live frame: ", live.to_dict())
+
+
+def routes():
+    with serving() as address:
+        paths = get(f"{address}/openapi.json").json()["paths"]
+        assert get(f"{address}/").ok
+    yield "GET /"
+    for path, methods in paths.items():
+        for method, operation in methods.items():
+            yield (route := f"{method.upper()} {path}")
+            query = [p["name"] for p in operation.get("parameters", ()) if p["in"] == "query"]
+            yield from (f"{route}?{name}" for name in query)
+
+
+def variables():
+    names = [value.variable for value in vars(limits).values() if isinstance(value, limits.Limit)]
+    return [f"${name}" for name in (*names, PRECISION_VARIABLE, KEY_VARIABLE, home.VARIABLE)]
+
+
 def interface(folder):
-    return {*library(), *flags("$ darkrun", main), *json_keys(folder)}
+    outputs = {*json_keys(folder), *tracking_keys(folder)}
+    return {*library(), *flags("$ darkrun", main), *outputs, *routes(), *variables()}
 
 
 def pinned():
