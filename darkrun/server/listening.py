@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import socket
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 
@@ -15,7 +16,7 @@ from darkrun.server.access import KEY_VARIABLE, Access, is_loopback
 from darkrun.server.app import Log, create_app
 from darkrun.server.limits import LIMITS, UPLOAD_SECONDS
 from darkrun.server.service import Service
-from darkrun.support.errors import ArgumentError, warn
+from darkrun.support.errors import ArgumentError, DarkrunWarning, warn
 
 _IDLE_SECONDS = 75  # Past the minute for which load balancers keep a connection for reuse.
 _STOPPING_SECONDS = 60  # A client that never reads its answer must not keep the server alive.
@@ -105,6 +106,9 @@ def serve(
         service.queue.warm_up(service.models.values())
         server = http_server(service, log)
         gc.freeze()  # Else a full collection, of all that is loaded by now, delays some request.
+        # A doubt about an upload is no error, even under --strict. And by default Python would
+        # keep each one's text, with the client's name for the file, so as not to repeat it.
+        warnings.simplefilter("always", DarkrunWarning)
         listener.listen()
         with suppress(KeyboardInterrupt):  # uvicorn raises the signal again, once it has finished.
             on_ready()

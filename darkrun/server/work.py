@@ -76,7 +76,7 @@ class WorkQueue:
             if model.kind == "detector":
                 asks = [model.detecting(letterbox=on, max_detections=1) for on in (False, True)]
             for ask in asks:
-                _sound(Worker(model.network, ask)(task))
+                _or_raise(Worker(model.network, ask)(task))
             side_by_side = Worker(model.side_by_side, asks[0])
             side_by_side(task)
             list(self._threads.map(side_by_side, [task] * self._passes))
@@ -95,7 +95,7 @@ class WorkQueue:
         UPLOAD_PIXELS.check(width * height, "the picture has", name)
         UPLOAD_SIDE.check(max(width, height), "a side of the picture has", name)
         task = Task(Item(name, name), order.drawing and f".{order.drawing}", content=content)
-        outcome = _sound(Worker(model.network, order.ask).read(task))
+        outcome = _or_raise(Worker(model.network, order.ask).read(task))
         with self._turn:
             if hung_up():
                 raise ClientDisconnect
@@ -108,7 +108,7 @@ class WorkQueue:
         assert outcome.result is not None
         if order.drawing:
             DRAWN_BOXES.check(len(outcome.result), "the drawing would have", name)
-            drawing = _sound(worker.draw(outcome)).drawing
+            drawing = _or_raise(worker.draw(outcome)).drawing
             response = Response(drawing, media_type=f"image/{order.drawing}")
         else:
             BOXES.check(len(outcome.result), "the answer would have", name)
@@ -117,7 +117,7 @@ class WorkQueue:
         return response
 
 
-def _sound(outcome: Outcome[R]) -> Outcome[R]:
+def _or_raise(outcome: Outcome[R]) -> Outcome[R]:
     if outcome.error:
         raise outcome.error
     return outcome

@@ -1,3 +1,4 @@
+import io
 import shutil
 import socket
 import subprocess
@@ -6,6 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from darkrun.backends import Backend
 from darkrun.cli import main
@@ -37,6 +39,14 @@ def test_several_models_with_a_key(tmp_path):
         assert [model["name"] for model in models] == ["shapes-xnor", "v1.1 é"]
         answer = post(f"{url}/v1/vision/custom/v1.1 é", headers=headers)
         assert answer.json()["count"] == len(detector().detect(PICTURE, threshold=0.4))
+
+
+def test_a_doubt_about_an_upload_is_logged_and_the_picture_is_answered():
+    frames = [Image.new("RGB", (32, 32), colour) for colour in ("red", "blue")]
+    frames[0].save(moving := io.BytesIO(), "WEBP", save_all=True, append_images=frames[1:])
+    with command(MODEL, "--strict") as (process, url):
+        assert post(f"{url}/v1/detect", moving.getvalue()).status_code == 200
+        assert "only the first is read" in process.stderr.readline()
 
 
 def test_no_request_waits_for_a_plan(monkeypatch):
