@@ -58,11 +58,10 @@ def command(
     network = load(graph, found or random_weights(graph), **loading)
     report = timing.measure(network, seconds=seconds, layers=layers)
     report["weights"] = str(found or "random")
-    click.echo(
-        json.dumps(report)
-        if as_json
-        else "\n".join(_table(report) + _totals(report, network.backend.uses_threads))
-    )
+    if as_json:
+        click.echo(json.dumps(report))
+    else:
+        click.echo("\n".join(_table(report) + _totals(report, network.backend.uses_threads)))
 
 
 def _table(report: dict[str, Any]) -> list[str]:

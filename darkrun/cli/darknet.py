@@ -14,30 +14,30 @@ from darkrun.support.errors import ArgumentError, listed, printable, quoted, war
 
 
 class _Action(NamedTuple):
-    function: str  # As module.name within ``compat``; empty where no network runs.
+    function: str  # As module.name in ``compat.commands``; empty where no network runs.
     arguments: str
     flags: str
 
 
 _PICTURE_FLAGS = "-thresh -ext_output -out -save_labels -letter_box -benchmark"
 _ACTIONS = {
-    "detect": _Action("commands.detector_test", "CFG WEIGHTS PICTURE", _PICTURE_FLAGS),
-    "detector test": _Action("commands.detector_test", "DATA CFG WEIGHTS PICTURE", _PICTURE_FLAGS),
+    "detect": _Action("pictures.detector_test", "CFG WEIGHTS PICTURE", _PICTURE_FLAGS),
+    "detector test": _Action("pictures.detector_test", "DATA CFG WEIGHTS PICTURE", _PICTURE_FLAGS),
     "detector demo": _Action(
-        "commands.detector_demo",
+        "demo.detector_demo",
         "DATA CFG WEIGHTS VIDEO",
         "-thresh -ext_output -out -out_filename -letter_box -c -prefix -json_port -mjpeg_port "
         "-benchmark",
     ),
     "detector map": _Action(
-        "commands.detector_map", "DATA CFG WEIGHTS", "-thresh -iou_thresh -points"
+        "datasets.detector_map", "DATA CFG WEIGHTS", "-thresh -iou_thresh -points"
     ),
     "detector valid": _Action("datasets.detector_valid", "DATA CFG WEIGHTS", "-out"),
     "detector recall": _Action("datasets.detector_recall", "DATA CFG WEIGHTS", ""),
     "detector calc_anchors": _Action("", "DATA", "-num_of_clusters -width -height"),
     "partial": _Action("", "CFG WEIGHTS OUTPUT LAYERS", ""),
-    "classifier predict": _Action("commands.classifier_predict", "DATA CFG WEIGHTS PICTURE", "-t"),
-    "classifier valid": _Action("commands.classifier_valid", "DATA CFG WEIGHTS", "-t"),
+    "classifier predict": _Action("pictures.classifier_predict", "DATA CFG WEIGHTS PICTURE", "-t"),
+    "classifier valid": _Action("datasets.classifier_valid", "DATA CFG WEIGHTS", "-t"),
 }
 _FAMILIES = {name.split()[0] for name in _ACTIONS if " " in name}
 
@@ -145,18 +145,16 @@ def command(context: click.Context, /, words: Sequence[str], host: str, **loadin
 
 
 def _partial(files: dict[str, str], loading: dict[str, Any]) -> None:
-    from darkrun.media.inputs import Inputs
+    from darkrun.compat.commands.partial import save_partial
     from darkrun.network import load
 
     count = _converted(click.IntRange(min=1), files["LAYERS"], "LAYERS")
-    network = load(files["CFG"], files["WEIGHTS"], **loading)
-    Inputs([network.graph.path, network.weights.path]).protect_from(files["OUTPUT"])
-    network.cut(min(count, len(network.graph.layers))).save_weights(files["OUTPUT"])
+    save_partial(load(files["CFG"], files["WEIGHTS"], **loading), files["OUTPUT"], count)
     click.echo(f"Saving weights to {printable(files['OUTPUT'])}", err=True)
 
 
 def _calc_anchors(data: str, flags: dict[str, Any], encoding: str | None) -> None:
-    from darkrun.compat.datasets import calc_anchors
+    from darkrun.compat.commands.datasets import calc_anchors
 
     if not {"width", "height"} <= flags.keys():
         raise click.UsageError("detector calc_anchors needs -width and -height")
@@ -166,7 +164,7 @@ def _calc_anchors(data: str, flags: dict[str, Any], encoding: str | None) -> Non
 
 def _run(name: str, files: dict[str, str], flags: dict[str, Any], loading: dict[str, Any]) -> int:
     """Run a subcommand on its network, and give the exit code."""
-    from darkrun.compat.commands import Run
+    from darkrun.compat.commands.run import Run
     from darkrun.formats.data import read_data
     from darkrun.network import load
 
@@ -179,7 +177,7 @@ def _run(name: str, files: dict[str, str], flags: dict[str, Any], loading: dict[
     source, say = files.get("PICTURE", files.get("VIDEO")), partial(click.echo, nl=False)
     remark, on_error = partial(say, err=True), partial(complain, "error")
     run = Run(network, data, names, source, encoding, say, remark, on_error, progress_bar, **flags)
-    pkgutil.resolve_name(f"darkrun.compat.{_ACTIONS[name].function}")(run)
+    pkgutil.resolve_name(f"darkrun.compat.commands.{_ACTIONS[name].function}")(run)
     return 1 if run.failures else 0
 
 

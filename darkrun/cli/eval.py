@@ -2,23 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
 import darkrun
 from darkrun.cli import options
-from darkrun.cli.terminal import complain, counted, progress_bar
-from darkrun.graph.summary import table
-from darkrun.support.errors import WeightsError, printable
-
-if TYPE_CHECKING:
-    from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
-    from darkrun.scoring.comparison import Trial
+from darkrun.cli.terminal import complain, progress_bar
+from darkrun.support.errors import WeightsError
 
 _SCORING = ("iou", "points", "threshold", "nms", "letterbox", "tile", "coco", "top")
 _COMPARED = ("weights", "size", "precision")
@@ -81,6 +75,7 @@ def command(
       darkrun eval model.cfg dataset/ --iou 0.75 --plot curves.png
       darkrun eval model.cfg backup/ dataset.data --size 416 --size 608
     """
+    from darkrun.cli.scores import describe_trials, trials_as_json
     from darkrun.media.writing import check_output, save_image
     from darkrun.scoring import comparison
     from darkrun.scoring.dataset import names_file, read_dataset
@@ -116,16 +111,11 @@ def command(
         time = comparison.milliseconds(network, dataset.pictures[0], timed) if compared else None
         trials.append(comparison.Trial.of(network, result, time))
     if trials:
-        best = comparison.best_of(trials)
         if as_json:
-            runs = [_json(trial, report is not None) for trial in trials]
-            click.echo(
-                json.dumps(
-                    {"runs": runs, "best": runs[trials.index(best)]} if compared else runs[0]
-                )
-            )
+            click.echo(json.dumps(trials_as_json(trials, compared, in_full=report is not None)))
         else:
-            click.echo("\n".join(_comparison_lines(trials, best) if compared else _lines(best)))
+            click.echo(describe_trials(trials, compared))
+        best = comparison.best_of(trials)
         if plot is not None and isinstance(best.result, darkrun.DetectorAccuracy):
             save_image(best.result.plot(), plot)
         if report is not None:
@@ -149,90 +139,3 @@ def _split_weights(words: Sequence[str]) -> tuple[list[str], list[str]]:
     if len(weights) == len(words) or "" in words:
         raise click.UsageError("Missing argument 'DATA'.")
     return weights, [word for word in words if word not in weights]
-
-
-def _json(trial: "Trial", in_full: bool) -> dict[str, Any]:
-    result = trial.result
-    if isinstance(result, darkrun.ClassifierAccuracy):
-        figures = _top_json(result) | (_mistakes_json(result) if in_full else {})
-    else:
-        figures = _map_json(result) | ({"coco": result.coco} if result.coco else {})
-        figures |= {"errors": result.errors}
-        if in_full:
-            curves = {str(c.class_id): c.curve.tolist() for c in result.classes if c.truths}
-            figures |= {"by_threshold": result.by_threshold, "curves": curves}
-            figures |= _mistakes_json(result)
-    figures["arithmetic"] = trial.precision  # "precision" is one of the figures.
-    if trial.milliseconds is None:
-        return figures
-    return {
-        "weights": trial.weights,
-        "size": trial.size,
-        "milliseconds": trial.milliseconds,
-    } | figures
-
-
-def _mistakes_json(result: "ClassifierAccuracy | DetectorAccuracy") -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        if hasattr(value, "_asdict"):
-            return {key: plain(inner) for key, inner in value._asdict().items()}
-        return list(map(plain, value)) if isinstance(value, list | tuple) else value
-
-    return {"confusions": plain(result.confusions), "worst": plain(result.worst)}
-
-
-def _lines(trial: "Trial") -> Iterator[str]:
-    result = trial.result
-    if isinstance(result, darkrun.ClassifierAccuracy):
-        yield from _top_lines(result)
-    else:
-        yield from _map_lines(result)
-    yield f"scored at --precision {trial.precision}"
-
-
-def _comparison_lines(trials: Sequence["Trial"], best: "Trial") -> Iterator[str]:
-    from darkrun.scoring.comparison import comparison_table
-
-    headings, rows = comparison_table(trials)
-    yield table({heading: "<" if heading in _COMPARED else ">" for heading in headings}, rows)
-    yield f"\nbest: {best.describe()}"
-
-
-def _top_json(result: "ClassifierAccuracy") -> dict[str, Any]:
-    return {f"top{k}": share for k, share in result.top.items()} | {"pictures": result.pictures}
-
-
-def _top_lines(result: "ClassifierAccuracy") -> Iterator[str]:
-    yield counted(result.pictures, "picture")
-    for k, share in result.top.items():
-        yield f"top-{k:<3}{share:.4f}"
-
-
-def _map_json(result: "DetectorAccuracy") -> dict[str, Any]:
-    def shown(record: Any) -> dict[str, Any]:
-        return {field.name: getattr(record, field.name) for field in fields(record) if field.repr}
-
-    return shown(result) | {"classes": [shown(one) for one in result.classes]}
-
-
-def _map_lines(r: "DetectorAccuracy") -> Iterator[str]:
-    yield f"{'class':>5}  {'AP':>6}  {'truths':>7}  {'TP':>7}  {'FP':>7}  name"
-    for c in r.classes:
-        yield f"{c.class_id:5}  {c.ap:6.4f}  {c.truths:7}  {c.tp:7}  {c.fp:7}  {printable(c.name)}"
-    yield ""
-    over = f"{counted(r.pictures, 'picture')} with {counted(r.truths, 'object')}"
-    yield f"mAP {r.map:.4f} at IoU {r.iou:g}, on {over}"
-    present = [c.ap for c in r.classes if c.truths]
-    if 0 < len(present) < len(r.classes):
-        yield (
-            f"    {sum(present) / len(present):.4f} over the {len(present)} of {len(r.classes)} "
-            "classes that occur; Darknet counts the others as 0"
-        )
-    yield (
-        f"at threshold {r.threshold:g}: precision {r.precision:.3f}, recall {r.recall:.3f}, "
-        f"F1 {r.f1:.3f}, average IoU {r.average_iou:.3f} (TP {r.tp}, FP {r.fp}, FN {r.fn})"
-    )
-    yield f"best F1 {r.best_f1:.3f} at threshold {r.best_threshold:g}"
-    if r.coco:
-        shown = (f"{key} {'none' if n is None else f'{n:.3f}'}" for key, n in r.coco.items())
-        yield f"COCO: {', '.join(shown).replace('ap', 'AP').replace('_', ' ')}"

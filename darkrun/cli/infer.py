@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 Flags = dict[str, Any]
 
 _LOADING = ("names", "backend", "threads", "precision", "half", "allow_partial")
+# The flags that make use of boxes or classes, so that raw tensors would not do.
+_FOR_FINDINGS = "save output labels crops dataset inventory show scheduler track line zone counts"
 _NEEDS = {"resume": "save", "coco_ids": "save", "layer": "tensors", "dataset_format": "dataset"}
 
 
@@ -148,20 +150,7 @@ def _split_weights(weights: str | None, words: Sequence[str]) -> tuple[str | Non
 
 
 def _uses_findings(flags: Flags) -> bool:
-    tracked = any(flags[key] for key in ("track", "line", "zone", "counts"))
-    return tracked or any(
-        flags[key]
-        for key in (
-            "save",
-            "output",
-            "labels",
-            "crops",
-            "dataset",
-            "inventory",
-            "show",
-            "scheduler",
-        )
-    )
+    return any(flags[name] for name in _FOR_FINDINGS.split())
 
 
 def _has_findings(graph: Graph) -> bool:
@@ -228,20 +217,22 @@ def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags
             click.echo(json.dumps(failure_record(error)))
         complain("error", error)
 
+    def print_closing_lines() -> None:
+        detector = bool(network.graph.heads)
+        click.echo(describe_totals(job.totals) + describe_counts(job.counts, detector), err=True)
+
     flags["classes"] = class_list(flags["classes"], network.names)
     flags["dataset_format"] = flags["dataset_format"] or "darknet"
     job = Job(network, sources, **flags)
-    detector = bool(network.graph.heads)
     try:
         with progress_bar("infer") as advance:
-            job.run(on_result=print_result, on_error=print_error, on_progress=advance)
+            counts = job.run(on_result=print_result, on_error=print_error, on_progress=advance)
     except KeyboardInterrupt:
-        click.echo(describe_totals(job.totals) + describe_counts(job.counts, detector), err=True)
+        print_closing_lines()
         raise
-    counts = job.counts
-    # One bad picture has had its one line.
     met = counts.pictures + counts.frames + counts.resumed
-    if met + counts.videos_passed_over + counts.others_passed_over or counts.unreadable != 1:
-        click.echo(describe_totals(job.totals) + describe_counts(counts, detector), err=True)
+    met += counts.videos_passed_over + counts.others_passed_over
+    if met or counts.unreadable != 1:  # A single bad picture has had its one line.
+        print_closing_lines()
     if counts.unreadable or counts.unwritten:
         raise click.exceptions.Exit(1)

@@ -132,17 +132,7 @@ top = click.option(
 
 def loading(command: Command) -> Command:
     """Every keyword of ``darkrun.load``."""
-    for option in (
-        encoding,
-        allow_partial,
-        half,
-        precision,
-        threads,
-        backend,
-        dialect,
-        size,
-        names,
-        weights,
-    ):
+    what, how = (weights, names, size, dialect), (backend, threads, precision, half)
+    for option in reversed((*what, *how, allow_partial, encoding)):
         command = option(command)
     return command

@@ -91,9 +91,8 @@ def _models(
         else:
             files[name] = files[name][0], word
     if len(files) > 1 and (weights or names):
-        raise click.UsageError(
-            "--weights and --names suit one model; put the files beside each cfg"
-        )
+        cure = "put the files beside each cfg"
+        raise click.UsageError(f"--weights and --names suit one model; {cure}")
     return files
 
 

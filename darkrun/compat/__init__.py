@@ -1,1 +1,1 @@
-"""Stand-ins for other programs: ``dnn`` for ``cv2.dnn``, and ``darknet`` for ``darknet.py``."""
+"""Stand-ins for other programs: ``cv2.dnn``, ``darknet.py`` and Darknet's own command."""

@@ -34,10 +34,14 @@ class NamedEngine(Engine):
         return (class_id < len(self._names) and self._names[class_id]) or str(class_id)
 
 
+def is_hidden(name: str) -> bool:
+    """Darknet shows no class whose name begins so."""
+    return name.startswith("dont_show")
+
+
 def hidden_classes(network: NamedEngine) -> list[int]:
-    """Those whose names begin with ``dont_show``, which is Darknet's way to hide a class."""
     names = network._names[: network.graph.classes]
-    return [class_id for class_id, name in enumerate(names) if name.startswith("dont_show")]
+    return [class_id for class_id, name in enumerate(names) if is_hidden(name)]
 
 
 def names_of(class_ids: NDArray[np.int64], network: NamedEngine) -> NDArray[np.str_]:
@@ -61,8 +65,8 @@ def chosen_classes(classes: Classes, names: Sequence[str]) -> NDArray[np.bool_]:
 
 def class_numbers(classes: Classes, names: Sequence[str]) -> list[int]:
     """The number of each class that ``classes`` names, once, in the order given."""
-    single = isinstance(classes, str) or not np.iterable(classes)
-    given = [classes] if single else classes
+    several = np.iterable(classes) and not isinstance(classes, str)
+    given = classes if several else [classes]
     found = (number for one in given for number in _numbers(one, names))  # type: ignore[union-attr]
     return list(dict.fromkeys(found))
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 import darkrun
 from darkrun.cli import main
-from darkrun.compat import ports, reports
+from darkrun.compat.commands import ports, reports
 from darkrun.formats.names import read_names
 from darkrun.scoring import accuracy
 from darkrun.scoring.dataset import read_dataset

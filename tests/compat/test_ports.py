@@ -3,7 +3,7 @@ import socket
 import pytest
 
 import darkrun
-from darkrun.compat import ports
+from darkrun.compat.commands import ports
 
 
 def test_a_client_that_sends_no_request_gets_the_frames_since_it_came():

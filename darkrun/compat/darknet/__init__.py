@@ -75,7 +75,7 @@ from darkrun.compat.darknet.steps import (
 from darkrun.compat.unsupported import unsupported
 from darkrun.media.pictures import read_pixels
 from darkrun.network import Network
-from darkrun.support.errors import BackendError, PathLike, printable, warn
+from darkrun.support.errors import PathLike, printable
 
 # With the names of ctypes that scripts get from ``from darknet import *``.
 __all__ = [
@@ -246,17 +246,11 @@ def performDetect(
 
 
 def _show(pixels: Any) -> None:
-    from darkrun.media.viewer import Viewer
+    from darkrun.media.viewer import viewer_if_possible
 
-    try:
-        viewer = Viewer()
-    except BackendError as error:
-        warn(error.cause, "give makeImageOnly=True")
-        return
-    try:
-        viewer.show(pixels, wait=True)
-    finally:
-        viewer.close()
+    with viewer_if_possible("give makeImageOnly=True") as viewer:
+        if viewer:
+            viewer.show(pixels, wait=True)
 
 
 class _Library:

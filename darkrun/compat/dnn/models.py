@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkrun.compat.dnn.indexes import Indexes
-from darkrun.compat.dnn.net import Net, Scalar, per_channel
+from darkrun.compat.dnn.net import Net, Scalar, per_channel, set_and_forward
 from darkrun.compat.dnn.opencv import opencv_dnn
 from darkrun.compat.dnn.reading import is_darknet, readNet
 from darkrun.compat.unsupported import unsupported
@@ -102,9 +102,7 @@ class Model:
             raise ArgumentError("the input size is not set", "call setInputParams or setInputSize")
         blob = opencv_dnn.blobFromImages(frames, 1, self._size, self._mean, self._swap, self._crop)
         blob *= per_channel(self._scale, blob.shape[1], "scale", repeat=True)
-        blob = self._net._set_input(blob)
-        wanted = [self._net.getLayer(name) for name in self._outputs]
-        return self._net._outputs(blob, wanted, nms=not isinstance(self, DetectionModel))
+        return set_and_forward(self._net, blob, self._outputs, not isinstance(self, DetectionModel))
 
 
 class ClassificationModel(Model):
@@ -125,9 +123,8 @@ class ClassificationModel(Model):
             raise ArgumentError("this network is no classifier", "use DetectionModel, or predict")
         scores = self.predict(frame)[0].ravel()
         best = int(scores.argmax())
-        return best, float(
-            1 / np.exp(scores - scores[best]).sum() if self._softmax else scores[best]
-        )
+        confidence = 1 / np.exp(scores - scores[best]).sum() if self._softmax else scores[best]
+        return best, float(confidence)
 
 
 class DetectionModel(Model):

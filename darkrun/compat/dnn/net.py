@@ -230,6 +230,11 @@ class Net:
         return tuple(map(output, wanted))
 
 
+def set_and_forward(net: Net, blob: Floats, names: Iterable[str], nms: bool) -> tuple[Floats, ...]:
+    """``setInput`` and ``forward`` in one step, so that no other thread's blob comes between."""
+    return net._outputs(net._set_input(blob), [net.getLayer(name) for name in names], nms)
+
+
 def _backend(name: str, half: bool = False) -> Backend:
     return Backend(name, precision="float16" if half else default_precision(name))
 

@@ -1,4 +1,4 @@
-"""The subcommands that go through a data set: ``valid``, ``recall`` and ``calc_anchors``."""
+"""What goes through a data set: ``map``, ``valid``, ``recall`` and ``calc_anchors``."""
 
 import json
 import re
@@ -11,8 +11,8 @@ import numpy as np
 
 from darkrun.backends.placement import Placement, Sides
 from darkrun.backends.reference.pictures import overlap
-from darkrun.compat import reports
-from darkrun.compat.commands import Run
+from darkrun.compat.commands import reports
+from darkrun.compat.commands.run import Run
 from darkrun.formats.data import read_data
 from darkrun.formats.files import replacing, write_text, writing_errors
 from darkrun.formats.names import read_names
@@ -20,9 +20,9 @@ from darkrun.media.items import Item
 from darkrun.media.pictures import size_of
 from darkrun.media.sources import find
 from darkrun.pipeline import loop, questions
-from darkrun.pipeline.work import Task, Worker
+from darkrun.pipeline.work import Worker
 from darkrun.program.heads import decodable_heads
-from darkrun.scoring import anchors
+from darkrun.scoring import anchors, evaluation
 from darkrun.scoring.dataset import Dataset, names_file, read_data_dataset
 from darkrun.scoring.truth import read_truths
 from darkrun.support.errors import DataError
@@ -44,9 +44,34 @@ _CELLS_UP_TO = 32  # Darknet takes a width up to this for a [region] head's grid
 
 
 def _answers(run: Run, dataset: Dataset, ask: questions.Question[T]) -> Iterator[tuple[str, T]]:
-    outcomes = loop.outcomes(Worker(run.network, ask), find(dataset.pictures), Task)
+    outcomes = loop.outcomes(Worker(run.network, ask), find(dataset.pictures))
     for result, outcome in loop.successes(outcomes, run.fail):
         yield str(outcome.task.item.source), result
+
+
+def detector_map(run: Run) -> None:
+    decodable_heads(run.network.graph)
+    dataset = read_data_dataset(run.data, run.encoding)
+    run.say(reports.MAP_HEADING + reports.detection_layers(run.network.graph))
+    with run.progress("scoring") as advance:
+        result = evaluation.evaluate_detector(
+            run.network,
+            dataset,
+            iou=run.iou_thresh,
+            points=run.points,
+            threshold=run.thresh,
+            on_progress=advance,
+        )
+    run.say("".join(reports.mean_average_precision(result, run.points)))
+
+
+def classifier_valid(run: Run) -> None:
+    dataset = read_data_dataset(run.data, run.encoding)
+    with run.progress("scoring") as advance:
+        result = evaluation.evaluate_classifier(
+            run.network, dataset, top=run.top(), on_progress=advance
+        )
+    run.say("".join(reports.running_accuracy(result)))
 
 
 def detector_valid(run: Run) -> None:
@@ -57,10 +82,8 @@ def detector_valid(run: Run) -> None:
         cure = "write eval = coco, or eval = voc"
         raise DataError(f"darkrun does not write {kind}'s files", cure, run.data, keys["eval"].line)
     folder = Path((keys["results"].written or "") if "results" in keys else "results")
-    dataset, options = (
-        read_data_dataset(run.data, run.encoding),
-        DetectOptions(_THRESHOLD, _VALID_NMS),
-    )
+    dataset = read_data_dataset(run.data, run.encoding)
+    options = DetectOptions(_THRESHOLD, _VALID_NMS)
 
     def ask(network: NamedEngine, item: Item) -> tuple[Floats, Sides]:
         return questions.survivors(options, network, item), size_of(item.picture)

@@ -13,6 +13,7 @@ from darkrun.graph.graph import Graph
 from darkrun.network import Network
 from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.support.errors import printable
+from darkrun.vision.classes import is_hidden
 from darkrun.vision.results import Classification
 from darkrun.weights.values import Floats
 
@@ -43,7 +44,7 @@ def predicted(path: str, seconds: float) -> str:
 def shown(rows: Floats, names: Sequence[str]) -> Floats:
     """The rows that have a class to report, with the classes called ``dont_show...`` at 0."""
     rows = rows.copy()
-    rows[:, 5:][:, [name.startswith("dont_show") for name in names]] = 0
+    rows[:, 5:][:, list(map(is_hidden, names))] = 0
     return rows[rows[:, 5:].any(axis=1)]
 
 
@@ -85,9 +86,8 @@ def frame_objects(rows: Floats, names: Sequence[str], size: Sides, extended: boo
 
 
 def demo_heading(video: str | None, camera: int) -> str:
-    return "Demo\n" + (
-        f"video file: {printable(video)}\n" if video else f"Webcam index: {camera}\n"
-    )
+    source = f"video file: {printable(video)}" if video else f"Webcam index: {camera}"
+    return f"Demo\n{source}\n"
 
 
 def frame_rates(latest: float, average: float) -> str:

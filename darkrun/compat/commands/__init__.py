@@ -1,0 +1,1 @@
+"""The ``darknet`` command. A subcommand that runs a network is a function of a ``Run``."""
