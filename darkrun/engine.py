@@ -17,11 +17,11 @@ from darkrun.graph.layers.recurrent import Recurrent
 from darkrun.program.lowering import FilterCache, Lowered, lower, still_valid
 from darkrun.program.program import Program, Tensor
 from darkrun.program.reversal import reverse
-from darkrun.support.arrays import as_floats, require_finite
+from darkrun.support.arrays import Floats, as_floats, require_finite
 from darkrun.support.errors import ArgumentError, LimitError, PathLike, listed, warn
 from darkrun.support.limits import MEMORY, allocating
 from darkrun.support.locks import ForkSafe
-from darkrun.weights.values import Floats, Weights
+from darkrun.weights.values import Weights
 
 Self = TypeVar("Self", bound="Engine")
 

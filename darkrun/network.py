@@ -30,6 +30,7 @@ from darkrun.scoring.comparison import Trial
 from darkrun.scoring.dataset import Data, read_dataset
 from darkrun.scoring.report import check_report, write_report
 from darkrun.support.arguments import fraction, switch
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError, DarkrunError, PathLike
 from darkrun.support.extras import importing_extra
 from darkrun.vision import classifier
@@ -40,7 +41,7 @@ from darkrun.vision.results import Classification, Detections
 from darkrun.weights import companions, editing
 from darkrun.weights.reading import read_weights
 from darkrun.weights.saving import save_model
-from darkrun.weights.values import Floats, Weights
+from darkrun.weights.values import Weights
 
 if TYPE_CHECKING:
     from darkrun.pytorch.module import DarknetModule

@@ -19,8 +19,8 @@ from darkrun.graph.graph import Graph
 from darkrun.program.heads import Candidates
 from darkrun.program.program import Program, Tensor
 from darkrun.support.arguments import whole_number
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError, listed
-from darkrun.weights.values import Floats
 
 NAMES = ("cpu", "reference", "cuda")
 PRECISIONS = ("float32", "int16", "int8", "float16")

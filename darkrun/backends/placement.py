@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 Sides = tuple[int, int]  # Width, height.
 

@@ -11,7 +11,7 @@ from darkrun.graph.layers.convolution import Local, Sliding
 from darkrun.graph.layers.pooling import MaxPool
 from darkrun.graph.layers.rearranging import Crop
 from darkrun.graph.shape import Shape, Window
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 
 class Ruler(NamedTuple):

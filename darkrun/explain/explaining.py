@@ -12,6 +12,7 @@ from darkrun.explain.scores import Score, class_score, detection_score
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Region
 from darkrun.media.pictures import Pixels, as_image, size_of
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError, listed, quoted, warn
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.detector import Detector
@@ -19,7 +20,6 @@ from darkrun.vision.options import DetectOptions
 from darkrun.vision.placement import is_classifier, place
 from darkrun.vision.preview import as_png
 from darkrun.vision.results import Detection, Guess
-from darkrun.weights.values import Floats
 
 METHODS = ("gradcam", "gradient", "features")
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance
 
+from darkrun.support.arrays import Floats
 from darkrun.vision.drawing import font_for
-from darkrun.weights.values import Floats
 
 # From cold to hot. The brightness only rises, so the order survives without colour vision.
 _RAMP = ((10, 5, 50), (110, 20, 130), (225, 60, 50), (255, 165, 10), (255, 255, 190))

@@ -8,8 +8,8 @@ from darkrun.export.writer import INPUT
 from darkrun.graph.shape import Shape
 from darkrun.network import Network
 from darkrun.program.primitives import BinaryConv
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import PathLike, warn
-from darkrun.weights.values import Floats
 
 _ROUNDING = 1e-3  # The most that the order of additions explains in a deep network.
 _PATCH = 13, 17

@@ -11,10 +11,10 @@ from darkrun.engine import Engine
 from darkrun.formats.files import replacing
 from darkrun.jobs.records import Record
 from darkrun.media.pictures import read_pixels, size_of
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import PathLike
 from darkrun.vision.classifier import read_channels
 from darkrun.vision.placement import place
-from darkrun.weights.values import Floats
 
 
 @dataclass(frozen=True)

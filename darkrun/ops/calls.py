@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from darkrun.graph.shape import Shape, Window
 from darkrun.native.abi import FloatPtr, IntPtr, WordPtr, defined_in
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 MAXPOOL, UNFOLD, FOLD = range(3)
 

@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from darkrun.graph.shape import Pair, Shape, Window
 from darkrun.support.arguments import whole_number
-from darkrun.support.arrays import as_array, as_floats
+from darkrun.support.arrays import Floats, as_array, as_floats
 from darkrun.support.errors import ArgumentError
 from darkrun.support.limits import MEMORY, TENSOR, allocating
-from darkrun.weights.values import Floats
 
 Sides = int | Sequence[int]  # One number for both, or (width, height).
 

@@ -12,8 +12,8 @@ from darkrun.native.abi import FloatPtr, IntPtr
 from darkrun.native.tape import call
 from darkrun.ops.calls import MAXPOOL, Scatter, Slide
 from darkrun.ops.checks import Sides, as_batch, as_indexes, as_pair, as_shape, positions, zeros
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError, warn
-from darkrun.weights.values import Floats
 
 Indexes = NDArray[np.int32]
 

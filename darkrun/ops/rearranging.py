@@ -15,9 +15,8 @@ from darkrun.ops.calls import FOLD, UNFOLD, Permute, Slide
 from darkrun.ops.checks import Sides, as_batch, as_pair, as_shape, positions, zeros
 from darkrun.program import primitives
 from darkrun.support.arguments import whole_number
-from darkrun.support.arrays import as_array, as_floats
+from darkrun.support.arrays import Floats, as_array, as_floats
 from darkrun.support.errors import ArgumentError, CfgError
-from darkrun.weights.values import Floats
 
 
 def reorg(x: ArrayLike, *, stride: int = 2, reverse: bool = False) -> Floats:

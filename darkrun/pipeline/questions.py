@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from darkrun.media.items import Item
+from darkrun.support.arrays import Floats
 from darkrun.vision import classifier
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.detector import Detector
 from darkrun.vision.options import DetectOptions
 from darkrun.vision.results import Classification, Detections
-from darkrun.weights.values import Floats
 
 T = TypeVar("T")
 Question = Callable[[NamedEngine, Item], T]  # The item's picture is pixels by now.

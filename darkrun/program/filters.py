@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from darkrun.support.arrays import Floats
 from darkrun.weights.reading import EPSILON, OUTER_EPSILON
-from darkrun.weights.values import Arrays, Floats
+from darkrun.weights.values import Arrays
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from darkrun.formats.tree import Tree
 from darkrun.graph.graph import Graph
 from darkrun.graph.layers.heads import Detection, GaussianYolo, Head, Region, Yolo
 from darkrun.graph.shape import Pair, Shape
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError, CfgError
-from darkrun.weights.values import Floats
 
 
 class Candidates(NamedTuple):

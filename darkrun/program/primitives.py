@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from darkrun.graph.shape import Pair, Shape, Window
 from darkrun.program.filters import Filters
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 Function = Literal[
     "rectify", "clip", "step", "logistic", "tanh", "swish", "mish", "exp", "floor", "power"

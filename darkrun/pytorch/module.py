@@ -14,9 +14,10 @@ from darkrun.graph.layers.convolution import Convolutional
 from darkrun.graph.shape import Shape
 from darkrun.pytorch.layers import holder_for, tensors_of
 from darkrun.pytorch.steps import Step, Trained, lower_unfolded, steps_of
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError, WeightsError
 from darkrun.weights.editing import Model, storing_all
-from darkrun.weights.values import Arrays, Floats, Weights, owned_weights, stored_arrays
+from darkrun.weights.values import Arrays, Weights, owned_weights, stored_arrays
 
 _KEPT_PLANS = 32  # Enough for the sizes of multi-scale training. They hold no weights.
 

@@ -12,8 +12,8 @@ from darkrun.backends.reference.pictures import overlap
 from darkrun.formats.labels import Label
 from darkrun.scoring.curves import RECALLS, Curve, draw_curves
 from darkrun.scoring.mistakes import Confusion, JudgedPicture, Misjudged, as_matrix
+from darkrun.support.arrays import Floats
 from darkrun.vision.preview import as_png
-from darkrun.weights.values import Floats
 
 Flags = NDArray[np.bool_]
 Doubles = NDArray[np.float64]

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from darkrun.backends.reference.pictures import overlap
 from darkrun.formats.labels import Label
+from darkrun.support.arrays import Floats
 from darkrun.vision.tiling import Found
-from darkrun.weights.values import Floats
 
 # The kinds of Bolya et al., "TIDE: A General Toolbox for Identifying Object Detection Errors".
 KINDS = ("missed", "wrong_class", "badly_placed", "duplicate", "nothing_there")

@@ -8,11 +8,11 @@ from darkrun.graph.graph import Graph
 from darkrun.graph.layers.normalizing import Softmax
 from darkrun.media.pictures import Pixels, size_of
 from darkrun.support.arguments import whole_number
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError
 from darkrun.vision.classes import NamedEngine, hidden_classes, names_of
 from darkrun.vision.placement import is_classifier, place
 from darkrun.vision.results import Classification
-from darkrun.weights.values import Floats
 
 
 def read_channels(graph: Graph) -> int:

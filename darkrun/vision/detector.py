@@ -7,13 +7,13 @@ from darkrun.backends.placement import Placement
 from darkrun.engine import Engine, executable_of
 from darkrun.media.pictures import Pixels, size_of
 from darkrun.program.heads import Candidates, decodable_heads
+from darkrun.support.arrays import Floats
 from darkrun.support.limits import allocating
 from darkrun.vision import tiling
 from darkrun.vision.classes import NamedEngine, names_of
 from darkrun.vision.options import DetectOptions
 from darkrun.vision.placement import place
 from darkrun.vision.results import Detections
-from darkrun.weights.values import Floats
 
 
 @allocating("the network")

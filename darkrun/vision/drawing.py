@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from darkrun.support.arguments import switch, whole_number
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import printable, quoted
-from darkrun.weights.values import Floats
 
 Colour = tuple[int, int, int]
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont

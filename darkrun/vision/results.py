@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from darkrun.media.pictures import Picture, Pixels, as_image
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import BackendError
 from darkrun.vision.preview import as_png, backdrop
-from darkrun.weights.values import Floats
 
 if TYPE_CHECKING:
     import supervision

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkrun.backends.placement import Sides
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 # The part of the picture that a pass sees: left, top, right, bottom.
 View = tuple[int, int, int, int]

@@ -14,9 +14,9 @@ from darkrun.graph.layers.convolution import Convolutional
 from darkrun.graph.layers.heads import Detection, Head
 from darkrun.graph.layers.normalizing import Softmax
 from darkrun.graph.refitting import class_path
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError
 from darkrun.weights.values import (
-    Floats,
     Weights,
     fit_layer,
     initial_values,

@@ -11,9 +11,9 @@ from darkrun.graph.layer import Array
 from darkrun.graph.layers.convolution import Connected, Convolutional
 from darkrun.graph.layers.heads import Detection, Head
 from darkrun.graph.reading import in_dialect
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import PathLike, WeightsError
 from darkrun.weights.values import (
-    Floats,
     Weights,
     initial_values,
     is_drawn,

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from darkrun.graph.shape import Shape
 from darkrun.native.abi import FloatPtr
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 WORD = 4  # The bytes of a float, or of the narrower integers in a lane. Strides count words.
 LINE = 16  # Words in a cache line.

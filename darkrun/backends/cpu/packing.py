@@ -11,7 +11,7 @@ from darkrun.backends.cpu.memory import lengthened
 from darkrun.native.abi import Call, FloatPtr
 from darkrun.native.tape import Task
 from darkrun.program.filters import Filters
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 
 class Packed(NamedTuple):

@@ -14,7 +14,7 @@ from darkrun.backends.cpu.stages.direct import Filtering
 from darkrun.native.abi import SCRATCH, Call, FloatPtr
 from darkrun.native.tape import Tape
 from darkrun.native.target import Target
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 # The probe's inputs, outputs and weights, in words. Together they fill a cache of 32 kB.
 _INPUT_WORDS, _OUTPUT_WORDS, _WEIGHT_WORDS = 2048, 1024, 5120

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from darkrun.backends.cpu.memory import WORD, allocate
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 Buffers = tuple[Floats, list[Floats]]  # The arena, and each thread's scratch memory.
 

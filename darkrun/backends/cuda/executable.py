@@ -13,9 +13,9 @@ from darkrun.backends.cuda.launches import Workspace, launches
 from darkrun.backends.cuda.layout import lay_out
 from darkrun.backends.cuda.storage import Storage, in_half
 from darkrun.program.program import Program, Tensor
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError, LimitError, warn
 from darkrun.support.limits import MEMORY
-from darkrun.weights.values import Floats
 
 _LARGEST_BATCH = 32  # Enough to fill any GPU. More images go in turns, to bound the memory.
 _MOST_VALUES = 2**31 - 2**24  # Kernels index with 32 bits; the rest is slack for the last stride.

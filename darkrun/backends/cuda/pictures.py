@@ -17,7 +17,7 @@ from darkrun.backends.placement import MARGIN, Placement
 from darkrun.graph.graph import Graph
 from darkrun.graph.shape import Shape
 from darkrun.program.heads import Candidates, Layout, layouts
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 __all__ = ["decode", "find_candidates", "fit", "suppress"]  # Alone, each is sooner done on the CPU.
 

@@ -8,8 +8,8 @@ from darkrun.backends import Backend, Executable
 from darkrun.backends.reference.ops import evaluate
 from darkrun.program.lifetimes import Lifetime, place
 from darkrun.program.program import Program, Tensor
+from darkrun.support.arrays import Floats
 from darkrun.support.limits import MEMORY
-from darkrun.weights.values import Floats
 
 
 def build(program: Program, results: Sequence[Tensor], backend: Backend) -> Executable:

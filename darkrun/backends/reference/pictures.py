@@ -10,7 +10,7 @@ from darkrun.backends.placement import MARGIN, Placement
 from darkrun.formats.tree import Tree
 from darkrun.graph.graph import Graph
 from darkrun.program.heads import Candidates, Field, Layout, layouts
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 
 def fit(pixels: NDArray[np.uint8], placement: Placement, threads: int | None = None) -> Floats:

@@ -14,9 +14,9 @@ from darkrun.backends.reference import pictures as reference
 from darkrun.media.pictures import read_pixels, size_of
 from darkrun.network import Network
 from darkrun.support.arguments import whole_number
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError, PathLike
 from darkrun.support.limits import PIXELS
-from darkrun.weights.values import Floats
 
 FloatPointer = ctypes.POINTER(ctypes.c_float)
 

@@ -22,8 +22,8 @@ from darkrun.compat.darknet.images import (
 from darkrun.network import Network
 from darkrun.program.heads import decodable_heads, layouts
 from darkrun.support.arguments import fraction, whole_number
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError
-from darkrun.weights.values import Floats
 
 Box = tuple[float, float, float, float]  # Centre x and y, width and height, in pixels.
 Detection = tuple[Any, Any, Box]  # The types of name and confidence depend on the generation.

@@ -8,7 +8,7 @@ from darkrun.engine import Engine
 from darkrun.graph.keys import Keys
 from darkrun.graph.layers.heads import Region, Yolo
 from darkrun.program.heads import layout_of, layouts
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 
 def region_rows(engine: Engine, outputs: Sequence[Floats], nms: bool) -> dict[int, Floats]:

@@ -7,7 +7,7 @@ from darkrun.program.lowering.activations import activate
 from darkrun.program.lowering.core import Lowered, lower_layer
 from darkrun.program.primitives import Combine, Sample, Spread
 from darkrun.program.program import Tensor
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 
 @lower_layer.register

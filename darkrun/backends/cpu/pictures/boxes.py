@@ -15,7 +15,7 @@ from darkrun.native.abi import FloatPtr, IntPtr
 from darkrun.native.tape import call
 from darkrun.native.target import current
 from darkrun.program.heads import Candidates, decodable_heads, layout_of
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 
 class _Described(NamedTuple):

@@ -21,7 +21,7 @@ from darkrun.native.abi import (
 from darkrun.native.cores import available_cores
 from darkrun.native.tape import Tape
 from darkrun.native.target import Target, current
-from darkrun.weights.values import Floats
+from darkrun.support.arrays import Floats
 
 _TASK_ROWS = 32  # Each task repeats a line of the one before; longer ones share out less evenly.
 _MOST_THREADS = 4  # Waking more takes longer than their share of the work.
