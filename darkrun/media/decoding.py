@@ -35,6 +35,7 @@ from darkrun.support.errors import ImageError
 from darkrun.support.limits import PIXELS
 
 _TIMEOUT_SECONDS = 10  # After this much silence a stream counts as lost.
+_TIMED_OUT_ON_WINDOWS = 138  # Its C library's ETIMEDOUT. Python, and so PyAV, has another number.
 _LONGEST_JUMP = 10  # Seconds. Past it, a stream's timestamps are taken to have started anew.
 _MOST_READ_FAILURES = 100  # In a row, before a file counts as ended.
 _MOST_REORDERED = 16  # Frames that a decoder may give between a bad packet and its gap.
@@ -297,6 +298,6 @@ def _stream_failure(error: av.FFmpegError, name: str) -> ImageError:
     cure = "check the address, and that its server is running"
     if isinstance(error, ConnectionRefusedError):
         return UnreachableError("the connection was refused", cure, name)
-    if isinstance(error, av.ExitError | TimeoutError):
+    if isinstance(error, av.ExitError | TimeoutError) or error.errno == _TIMED_OUT_ON_WINDOWS:
         return UnreachableError("the server does not answer", cure, name)
     return UnreachableError(f"the stream gives no picture ({error.strerror})", cure, name)

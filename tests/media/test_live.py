@@ -20,7 +20,11 @@ from darkrun.media.cameras import opencv
 from darkrun.media.items import live_frames
 from darkrun.media.sources import find
 from tests.footage import send_file, send_mjpeg, serving_rtsp, write_clip
+from tests.systems import WINDOWS
 from tests.workplace import scene, serving
+
+# FFmpeg does not learn from Windows that a connection was refused, and waits for its time-out.
+NO_SERVER = "the server does not answer" if WINDOWS else "the connection was refused"
 
 
 def watching(sources, **keywords):
@@ -63,7 +67,7 @@ def test_an_rtsp_camera_that_is_down_at_first_and_drops_later_is_waited_for(capl
             wait_for(after, caplog)
             server.enter_context(serving_rtsp(port, "me:p/a@ss"))
 
-        threading.Thread(target=switch_on, args=["(the connection was refused)"]).start()
+        threading.Thread(target=switch_on, args=[f"({NO_SERVER})"]).start()
         before = list(islice(frames, 3))[-1]
         server.close()
         switch_on("darkrun: lost rtsp://127.0.0.1")
@@ -79,9 +83,9 @@ def test_a_refused_password_is_told_from_a_refused_connection():
     with serving_rtsp(login="me:right") as port:
         address = f"rtsp://me:wrong@127.0.0.1:{port}/live"
         (refusal,) = live_frames(find(address), reconnect=math.inf)
-    (absence,) = live_frames(find(address), reconnect=0)
+    absences = list(live_frames(find([address, f"http://127.0.0.1:{port}/"]), reconnect=0))
     assert refusal.error.cause == "the server refused the user name or password"
-    assert absence.error.cause == "the connection was refused"
+    assert [absence.error.cause for absence in absences] == [NO_SERVER] * 2
 
 
 def test_a_stream_that_stays_away_is_an_error_without_its_secrets(caplog):
