@@ -254,3 +254,12 @@ def test_six_people_cross_the_door(shared):
     job.run()
     assert job.totals[0]["tracks"] == {"person": 6}
     assert job.totals[0]["lines"] == {"door": {"in": {"person": 6}, "out": {}}}
+
+
+def test_they_are_six_on_every_third_frame_too_and_among_all_classes(shared):
+    network = darkrun.load(shared / "models/yolo-fastest-1.1-xl/yolo-fastest-1.1-xl.cfg")
+    clip = shared / "video/one-by-one-person-detection.mp4"
+    job = Job(network, clip, every=3, line="door=620,0,620,432")
+    job.run()
+    assert job.totals[0]["tracks"]["person"] == 6
+    assert job.totals[0]["lines"] == {"door": {"in": {"person": 6}, "out": {}}}
