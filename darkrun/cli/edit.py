@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -147,10 +149,14 @@ def command(
 
     for line in (*differences(old, graph), remark, f"wrote {listed(written)}"):
         click.echo(printable(line))
-    for target in targets:
-        if target not in written and os.path.exists(target):
-            cause = "it was there before, and will be loaded with the new cfg"
-            complain("warning", f"{target}: {cause}; delete it, unless that is meant")
+    _doubt_leftovers(target for target in targets if target not in written)
+
+
+def _doubt_leftovers(unwritten: Iterable[Path]) -> None:
+    """Not ``warn``: the model is written by now, so ``--strict`` must not call it a failure."""
+    for path in filter(os.path.exists, unwritten):
+        cause = "it was there before, and will be loaded with the new cfg"
+        complain("warning", f"{path}: {cause}; delete it, unless that is meant")
 
 
 def _new_names(path: str, encoding: str | None, classes: int) -> list[str]:

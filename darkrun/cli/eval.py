@@ -43,7 +43,7 @@ _COMPARED = ("weights", "size", "precision")
 @options.letterbox
 @options.top
 @click.option("--classes", multiple=True, metavar="A,B", help="Score these, by name or number.")
-@click.option("--tile", is_flag=True, help="Search a large picture in tiles, for small objects.")
+@options.tile
 @click.option("--coco", is_flag=True, help="Add COCO's figures, from pycocotools.")
 @click.option(
     "--report", type=options.PATH, metavar="FILE.html", help="Write a page on the mistakes."

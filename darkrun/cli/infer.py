@@ -41,7 +41,7 @@ _NEEDS = {"resume": "save", "coco_ids": "save", "layer": "tensors", "dataset_for
     "--agnostic", is_flag=True, help="Let boxes of different classes suppress each other."
 )
 @click.option("--max-detections", type=click.IntRange(0), metavar="N", help="Keep the best N.")
-@click.option("--tile", is_flag=True, help="Search a large picture in tiles, for small objects.")
+@options.tile
 @click.option("--every", type=options.COUNT, default=1, metavar="N", help="Take each Nth frame.")
 @click.option(
     "--reconnect",

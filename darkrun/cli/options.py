@@ -120,6 +120,9 @@ letterbox = click.option(
     default=None,
     help="Pad pictures to keep their proportions.  [default: as the cfg says]",
 )
+tile = click.option(
+    "--tile", is_flag=True, help="Search a large picture in tiles, for small objects."
+)
 top = click.option(
     "--top",
     type=COUNT,

@@ -4,9 +4,9 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,17 @@ _LONGEST_PAUSE = 2.0  # Between two tries.
 _MOST_SOUNDS = 3000  # About a minute of them waits for a caller who is busy.
 
 
+@dataclass(frozen=True)
+class _Watch:
+    """What the threads of all sources have in common."""
+
+    every: int
+    reconnect: float
+    sound: bool
+    changed: threading.Condition = field(default_factory=threading.Condition)  # A frame or an end.
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+
 def watch(
     sources: Mapping[str, str], every: int = 1, reconnect: float = RECONNECT, sound: bool = False
 ) -> Generator[tuple[str, Frame | DarkrunError], None, None]:
@@ -33,11 +44,8 @@ def watch(
 
     An address that turns out to be a file loses no frame, and such files keep their order.
     """
-    changed, stopped = threading.Condition(), threading.Event()
-    watchers = [
-        _Watcher(name, source, every, reconnect, sound, changed, stopped)
-        for name, source in sources.items()
-    ]
+    common = _Watch(every, reconnect, sound)
+    watchers = [_Watcher(name, source, common) for name, source in sources.items()]
     queue = list(watchers)  # The one that has waited longest comes first.
 
     def next_ready() -> _Watcher | None:
@@ -49,12 +57,12 @@ def watch(
         for each in watchers:
             each.start()
         while queue:
-            with changed:
+            with common.changed:
                 # Windows delivers Ctrl-C only between waits.
-                while not (watcher := changed.wait_for(next_ready, 0.2)):
+                while not (watcher := common.changed.wait_for(next_ready, 0.2)):
                     pass
                 frame, watcher.newest = watcher.newest, None
-                changed.notify_all()
+                common.changed.notify_all()
             queue.remove(watcher)
             if frame:
                 queue.append(watcher)
@@ -64,7 +72,7 @@ def watch(
             elif watcher.failure:
                 raise watcher.failure
     finally:
-        stopped.set()
+        common.stopping.set()
         deadline = time.monotonic() + 1
         for each in filter(threading.Thread.is_alive, watchers):
             each.join(max(deadline - time.monotonic(), 0))
@@ -73,19 +81,10 @@ def watch(
 class _Watcher(threading.Thread):
     """Drains one source, so that no buffer of old frames builds up."""
 
-    def __init__(
-        self,
-        name: str,
-        source: str,
-        every: int,
-        reconnect: float,
-        sound: bool,
-        changed: threading.Condition,
-        stopped: threading.Event,
-    ) -> None:
+    def __init__(self, name: str, source: str, common: _Watch) -> None:
         super().__init__(name=name, daemon=True)
-        self._source, self._every, self._reconnect, self._sound = source, every, reconnect, sound
-        self._changed, self._stopping = changed, stopped
+        self._source, self._common = source, common
+        self._changed, self._stopping = common.changed, common.stopping
         self.newest: Frame | None = None
         self.failure: BaseException | None = None
         self.ended, self.may_be_file = False, is_stream(source)
@@ -116,10 +115,10 @@ class _Watcher(threading.Thread):
             worth_waiting = isinstance(failure, UnreachableError) or self._latest is not None
             if isinstance(failure, HopelessError):
                 raise failure
-            if not (worth_waiting or math.isinf(self._reconnect)):
+            if not (worth_waiting or math.isinf(self._common.reconnect)):
                 raise failure
             self.may_be_file = False
-            if time.monotonic() >= self._heard + self._reconnect:
+            if time.monotonic() >= self._heard + self._common.reconnect:
                 raise self._given_up(failure)
             if not self._down:
                 self._down, pause = True, 0.1
@@ -132,32 +131,38 @@ class _Watcher(threading.Thread):
     def _given_up(self, failure: ImageError) -> ImageError:
         if self._latest is None:
             return ImageError(failure.cause, failure.cure, self.name)
-        cause = f"it was lost, and did not come back within {self._reconnect:g} s ({failure.cause})"
+        seconds = self._common.reconnect
+        cause = f"it was lost, and did not come back within {seconds:g} s ({failure.cause})"
         return ImageError(cause, "check it, or wait longer with --reconnect", self.name)
 
     def _connect(self) -> bool:
         """Read one connection to its end. True means that no more is to come."""
         source = self._source
-        capture = open_video(source, self._sound) if is_stream(source) else Camera(source)
+        capture = open_video(source, self._common.sound) if is_stream(source) else Camera(source)
         with closing(capture):
             if isinstance(capture, Camera) or capture.live:
                 self.may_be_file = False
                 return self._drain(capture)
             try:
-                for frame in taken_frames(capture, self._every):
-                    with self._changed:
-                        while self.newest and not self._stopping.is_set():
-                            self._changed.wait(0.2)
-                        if self._stopping.is_set():
-                            break
-                        self.newest = frame
-                        self._changed.notify_all()
+                self._hand_over_each(taken_frames(capture, self._common.every))
             except ImageError as error:
                 self.failure = error  # A file is not begun again.
             return True
 
+    def _hand_over_each(self, frames: Iterable[Frame]) -> None:
+        """A file's frames do not go stale, so each waits for the one before to be taken."""
+        for frame in frames:
+            with self._changed:
+                while self.newest and not self._stopping.is_set():
+                    self._changed.wait(0.2)
+                if self._stopping.is_set():
+                    return
+                self.newest = frame
+                self._changed.notify_all()
+
     def _drain(self, capture: "Camera | Decoder") -> bool:
-        numbered, began = 0, 0.0  # Where this connection takes up the numbers and the time.
+        """Offer each frame as it comes. True means that no more is to come."""
+        numbered, began = 0, 0.0
         sounds: list[Sound] = []
         for count, frame in enumerate(capture.frames()):
             if self._stopping.is_set():
@@ -167,13 +172,8 @@ class _Watcher(threading.Thread):
                     log.warning("darkrun: %s begins anew, so it is a file", printable(self.name))
                     return True
                 self._fingerprint = capture.fingerprint
-                if before := self._latest:
-                    outage = max(time.monotonic() - self._heard, before.moment.duration)
-                    numbered, began = before.number + 1, before.moment.time + outage
-                if self._down:
-                    state = "back" if before else "up"
-                    log.warning("darkrun: %s is %s", printable(self.name), state)
-            moment, every = frame.moment, self._every
+                numbered, began = self._take_up()
+            moment, every = frame.moment, self._common.every
             sounds += [Sound(began + at, samples) for at, samples in moment.sound or ()]
             moment = replace(
                 moment,
@@ -189,6 +189,16 @@ class _Watcher(threading.Thread):
                 self._offer(self._latest)
                 sounds.clear()
         return False
+
+    def _take_up(self) -> tuple[int, float]:
+        """The number and the time at which a new connection goes on from the last."""
+        before = self._latest
+        if self._down:
+            log.warning("darkrun: %s is %s", printable(self.name), "back" if before else "up")
+        if before is None:
+            return 0, 0.0
+        outage = max(time.monotonic() - self._heard, before.moment.duration)
+        return before.number + 1, before.moment.time + outage
 
     def _offer(self, frame: Frame) -> None:
         with self._changed:
