@@ -18,6 +18,7 @@ import cv2
 import pytest
 
 from scripts.models.shapes.scenes import draw_scene, write_scenes
+from tests.systems import WINDOWS, needs_posix
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -112,6 +113,9 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @every_page
 def test_examples_run(page, samples, tmp_path):
+    examples = [block for block in blocks(page.read_text(encoding="utf-8")) if not block.excused]
+    if WINDOWS and any(block.language == "sh" for block in examples):
+        pytest.skip("Windows has no bash, for which the page's commands are written")
     child = run_page(page, shutil.copytree(samples, tmp_path / "work"))
     assert child.returncode == 0, child.stderr[-3000:]
     if lacks_torch(page.read_text(encoding="utf-8")):
@@ -144,7 +148,11 @@ def anchors(page):
 
 
 @pytest.mark.parametrize(
-    ("language", "failure"), [("sh", "false | cat\ntrue"), ("python", "assert not shared")]
+    ("language", "failure"),
+    [
+        pytest.param("sh", "false | cat\ntrue", marks=needs_posix("bash")),
+        ("python", "assert not shared"),
+    ],
 )
 def test_a_failing_example_is_found_by_its_line(language, failure, tmp_path):
     page = tmp_path / "page.md"

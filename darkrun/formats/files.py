@@ -1,7 +1,9 @@
 """Opening files with darkrun's errors, and writing them whole or not at all."""
 
+import ctypes
 import os
 import secrets
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +15,7 @@ from darkrun.support.errors import ArgumentError, DarkrunError, OutputError, Pat
 
 _HELD = "it is open in another program"
 _SHARING_VIOLATION = 32  # Among Windows' errors.
+_NS_FROM_1601_TO_1970 = 11_644_473_600 * 10**9
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6)  # Seconds. A virus scanner holds a file only for a moment.
 
 
@@ -105,6 +108,20 @@ def require_closed(path: PathLike) -> None:
             return
         time.sleep(pause)
     raise OutputError(_HELD, "close it there, or write to another file", path)
+
+
+def changed_ns(path: str) -> int:
+    """When the file was last written or renamed. On Windows, ``st_ctime`` is when it was made."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        with open(path, "rb") as file:
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+            basic = (ctypes.c_int64 * 5)()  # FILE_BASIC_INFO, whose fourth field is that time.
+            ask = ctypes.windll.kernel32.GetFileInformationByHandleEx
+            if ask(handle, 0, basic, ctypes.sizeof(basic)) and basic[3]:  # FAT keeps none.
+                return int(100 * basic[3] - _NS_FROM_1601_TO_1970)
+    return os.stat(path).st_ctime_ns
 
 
 def unused_name(path: Path) -> Path:

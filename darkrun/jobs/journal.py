@@ -14,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from darkrun.formats.files import replacing, writing_errors
+from darkrun.formats.files import changed_ns, replacing, writing_errors
 from darkrun.jobs.records import Record, detections_in, is_record, parsed
 from darkrun.support.errors import OutputError, listed
 from darkrun.vision.results import Detections
@@ -135,12 +135,16 @@ class Journal:
         except OSError:  # It is on a server, or reading it will say what is wrong.
             return None
         stamp = f"{status.st_size} {status.st_mtime_ns}"
-        if known := self._versions.get(path):
-            # A file that is moved into place keeps its own mtime, but not its ctime.
-            newer = max(status.st_mtime_ns, status.st_ctime_ns) > (self._unstamped_time or 0)
-            if known.stamp != stamp and (known.stamp or newer):
-                self._versions[path] = _Version(stamp, math.inf)
+        known = self._versions.get(path)
+        if known and known.stamp != stamp and (known.stamp or self._is_newer(path, status)):
+            self._versions[path] = _Version(stamp, math.inf)
         return stamp
+
+    def _is_newer(self, path: str, status: os.stat_result) -> bool:
+        """Than the results with no stamp. A file that is moved into place keeps its own mtime."""
+        with suppress(OSError):
+            return max(status.st_mtime_ns, changed_ns(path)) > (self._unstamped_time or 0)
+        return True
 
     def _current(self, path: str, offsets: Iterable[int]) -> list[int]:
         known = self._versions.get(path)

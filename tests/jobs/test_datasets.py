@@ -12,6 +12,7 @@ import darkrun
 from darkrun.formats.layouts import LAYOUTS
 from darkrun.graph.catalog import FOLDER
 from darkrun.jobs import Job
+from tests.systems import WINDOWS
 from tests.workplace import MODEL, files_in, run, scene, write_photos, write_scenes, write_video
 
 each_format = pytest.mark.parametrize("form", LAYOUTS)
@@ -80,7 +81,7 @@ def test_another_run_adds_pictures_and_keeps_corrections(form, shapes):
 def test_names_stay_text(form):
     names = ["<a>&\"'", "=1+1", "a:b\x01", "猫", "time"]
     network = darkrun.load(MODEL, names=names)
-    write_scenes("in/#<&>' é.png")
+    write_scenes("in/#&' é.png" if WINDOWS else "in/#<&>' é.png")  # Its names hold no < or >.
     Job(network, "in", dataset="set", dataset_format=form, inventory="all.csv").run()
     assert network.evaluate("set").f1 == 1
     assert list(rows()[0])[-5:] == [names[0], "'=1+1", *names[2:4], "time (4)"]

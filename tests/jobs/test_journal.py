@@ -104,7 +104,7 @@ def test_mended_new_and_vanished_pictures_all_have_their_result(shapes):
     paths = write_photos(5)
     Path(paths[1]).write_text("no picture")
     interrupt(Job(shapes, "photos", save="r.jsonl"), after=3)
-    Path(paths[0]).rename(paths[1])
+    Path(paths[0]).replace(paths[1])
     scene(0).save("photos/001b.jpg")
     assert Job(shapes, "photos", save="r.jsonl", resume=True).run().resumed == 1
     assert sources_in("r.jsonl") == [f"00{n}.jpg" for n in (0, 1, "1b", 2, 3, 4)]
