@@ -151,6 +151,16 @@ def test_xnor_layers_pass_on_only_signs(check):
                 check((depth, 5, width), first, *activation, *pool, second, using="xnor to signs")
 
 
+def test_xnor_at_every_panel_width(check, target):
+    for vectors in range(1, target.panel + 2):
+        count = vectors * target.lanes
+        first, second = (
+            ops.BinaryConv(filters(*n, 3), window(3)) for n in ((count, 20), (5, count))
+        )
+        check((20, 5, 7), first, using="xnor")
+        check((20, 5, 7), first, second, using="xnor to signs")
+
+
 def test_xnor_thresholds_at_their_ends(check):
     """Dead filters, biases that no sum reaches, and sums that come to exactly zero."""
     scale, bias = (
