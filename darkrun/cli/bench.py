@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from darkrun.cli import options
-from darkrun.cli.terminal import counted
 from darkrun.graph.graph import Size
 from darkrun.graph.reading import read_cfg
+from darkrun.support.errors import counted
 
 
 @click.command("bench")

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import click
 
 from darkrun.cli import options
-from darkrun.cli.terminal import complain, counted
+from darkrun.cli.terminal import complain
 from darkrun.formats.names import blank_line_note, read_names
 from darkrun.graph.comparing import differences
 from darkrun.graph.graph import same_classes
 from darkrun.graph.reading import read_cfg
-from darkrun.support.errors import DataError, listed, printable
+from darkrun.support.errors import DataError, counted, listed, printable
 
 
 class _Numbers(click.ParamType):  # type: ignore[type-arg, unused-ignore]

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from darkrun.cli.terminal import counted
 from darkrun.graph.summary import table
 from darkrun.jobs import Counts
-from darkrun.support.errors import listed, printable
+from darkrun.support.errors import counted, listed, printable
 from darkrun.vision.results import Detections, Result
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
-from darkrun.cli.terminal import counted
 from darkrun.graph.summary import table
 from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
 from darkrun.scoring.comparison import Trial, best_of, comparison_table
-from darkrun.support.errors import printable
+from darkrun.support.errors import counted, printable
 
 _TEXT_COLUMNS = ("weights", "size", "precision")
 

@@ -41,11 +41,6 @@ def complain(kind: Literal["error", "warning"], message: object) -> None:
     click.echo(f"{label} {printable(str(message))}", err=True)
 
 
-def counted(number: int, noun: str) -> str:
-    """``1 picture``, ``1,200 pictures``."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 @contextmanager
 def progress_bar(title: str, *, in_bytes: bool = False) -> Iterator[Advance]:
     """A bar with the rate and the time left, if standard error is a terminal."""

@@ -25,10 +25,10 @@ from darkrun.program.heads import decodable_heads
 from darkrun.scoring import anchors, evaluation
 from darkrun.scoring.dataset import Dataset, names_file, read_data_dataset
 from darkrun.scoring.truth import read_truths
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import DataError
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.options import DetectOptions
-from darkrun.weights.values import Floats
 
 T = TypeVar("T")
 Found = tuple[str, tuple[Floats, Sides]]  # A picture's path, its rows and its size.

@@ -16,9 +16,9 @@ from darkrun.media.frames import USUAL_RATE, Moment
 from darkrun.media.pictures import size_of
 from darkrun.media.sources import find
 from darkrun.media.writing import save_image
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import OutputError, listed
 from darkrun.support.waiting import working_seconds
-from darkrun.weights.values import Floats
 
 if TYPE_CHECKING:
     from darkrun.media.encoding import VideoWriter

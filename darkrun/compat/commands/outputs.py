@@ -10,8 +10,8 @@ from darkrun.compat.commands.run import Run
 from darkrun.formats.files import writing_errors
 from darkrun.media.pictures import Pixels, size_of
 from darkrun.media.viewer import Viewer, viewer_if_possible
+from darkrun.support.arrays import Floats
 from darkrun.vision.results import Detections
-from darkrun.weights.values import Floats
 
 
 class ResultsFile:

@@ -12,10 +12,10 @@ from darkrun.backends.placement import Sides
 from darkrun.graph.graph import Graph
 from darkrun.network import Network
 from darkrun.scoring.accuracy import ClassifierAccuracy, DetectorAccuracy
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import printable
 from darkrun.vision.classes import is_hidden
 from darkrun.vision.results import Classification
-from darkrun.weights.values import Floats
 
 PROMPT = "Enter Image Path: "
 MAP_HEADING = " calculation mAP (mean average precision)...\n"

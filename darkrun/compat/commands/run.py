@@ -20,11 +20,11 @@ from darkrun.pipeline import loop, questions
 from darkrun.pipeline.work import Task, Worker
 from darkrun.program.heads import decodable_heads
 from darkrun.scoring import evaluation
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import DarkrunError
 from darkrun.support.waiting import working_seconds
 from darkrun.vision.classes import NamedEngine
 from darkrun.vision.options import DetectOptions
-from darkrun.weights.values import Floats
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from darkrun.compat.dnn.opencv import opencv_dnn
 from darkrun.compat.dnn.reading import is_darknet, readNet
 from darkrun.compat.unsupported import unsupported
 from darkrun.graph.graph import as_size
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError
-from darkrun.weights.values import Floats
 
 Self = TypeVar("Self", bound="Model")
 Frame = NDArray[Any]

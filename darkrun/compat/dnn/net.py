@@ -20,9 +20,9 @@ from darkrun.compat.unsupported import unsupported
 from darkrun.engine import Engine
 from darkrun.graph.graph import Graph
 from darkrun.graph.keys import closest
-from darkrun.support.arrays import as_floats
+from darkrun.support.arrays import Floats, as_floats
 from darkrun.support.errors import ArgumentError, BackendError, WeightsError, listed, quoted, warn
-from darkrun.weights.values import Floats, Weights
+from darkrun.weights.values import Weights
 
 Scalar = float | Sequence[float]
 
