@@ -59,7 +59,8 @@ def test_a_path_on_standard_input_cannot_lead_out_of_the_mirror(tmp_path, monkey
     write_scenes("x.jpg", "here/a/x.jpg")
     monkeypatch.chdir("here")
     assert run("infer", MODEL, "-", "--output", "out", input="a/x.jpg\n../x.jpg\n").exit_code == 0
-    assert set(files_in("out")) == {"a/x.jpg", Path(*tmp_path.parts[1:], "x.jpg").as_posix()}
+    whole = Path(tmp_path.drive.rstrip(":"), *tmp_path.parts[1:], "x.jpg")
+    assert set(files_in("out")) == {"a/x.jpg", whole.as_posix()}
 
 
 def test_drawings_labels_and_crops_show_what_was_found(shapes):
@@ -143,7 +144,8 @@ def test_earlier_drawings_are_replaced_and_other_pictures_are_not(suffix, shapes
 def test_outputs_that_cannot_be_right_are_refused_at_once(source, options, message, shapes):
     write_scenes("in/x.jpg", "in/sub/y.jpg")
     write_video("clip.mp4", [scene(0)])
-    symlink("in/x.jpg", "link.jpg")
+    if "link.jpg" in options.values():
+        symlink("in/x.jpg", "link.jpg")
     with pytest.raises(darkrun.DarkrunError, match=message):
         Job(shapes, source, overwrite=True, **options)
 

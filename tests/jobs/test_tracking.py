@@ -238,7 +238,7 @@ def test_a_live_recording_plays_after_kill_9_and_resume_keeps_it(name, shapes):
         camera = f"rtsp://127.0.0.1:{port}/live"
         with start("infer", MODEL, camera, "--json", "--output", name) as process:
             times = (json.loads(line)["time"] for line in process.stdout)
-            first = next(times)
+            _, first = islice(times, 2)  # Opening the encoder may take the whole time.
             assert len(list(islice((t for t in times if t > first + 2.5), 4))) == 4
             process.kill()
         with pytest.raises(KeyboardInterrupt):
