@@ -108,8 +108,8 @@ def test_a_terminal_gets_a_progress_bar_that_leaves_the_results_alone():
 
 def test_compiling_kernels_is_announced_on_standard_error():
     code = (
-        "import logging, darkrun.graph.graph as graph; from darkrun.cli import main; "
-        "graph.report = lambda _: logging.getLogger('darkrun').warning('compiling'); main()"
+        "import logging, darkrun.graph.reading as reading; from darkrun.cli import main; "
+        "reading.report = lambda _: logging.getLogger('darkrun').warning('compiling'); main()"
     )
     with start("summary", MODEL, command=[sys.executable, "-c", code]) as process:
         assert process.communicate()[1] == "compiling\n"
