@@ -1,6 +1,7 @@
 """Opening files with darkrun's errors, and writing them whole or not at all."""
 
 import ctypes
+import errno
 import os
 import secrets
 import sys
@@ -41,9 +42,10 @@ def reading(path: PathLike, what: str, error: type[DarkrunError]) -> Iterator[Bi
     try:
         with as_path(path, what).open("rb") as file:
             yield file
-    except FileNotFoundError:
-        raise error(f"{what} does not exist", "check the path", path) from None
     except OSError as failure:
+        impossible = failure.errno == errno.EINVAL and not os.path.exists(path)  # "a*" on Windows.
+        if impossible or isinstance(failure, FileNotFoundError):
+            raise error(f"{what} does not exist", "check the path", path) from None
         cause = f"{what} cannot be read ({failure.strerror or failure})"
         raise error(cause, "give a file that you may read", path) from None
 
