@@ -20,6 +20,7 @@ _TITLE = "darkrun"
 _QUIT_KEYS = (ord("q"), 27)
 _LARGEST = (1280, 800)
 _NEEDS_DISPLAY_VARIABLE = sys.platform not in ("win32", "darwin")
+_CURE = "write the pictures or the video with --output"
 _TRIAL = "import sys; del sys.path[0]; import cv2; cv2.namedWindow('trial')"
 _CHILD = "import sys; sys.path[:] = sys.argv[1:]; import darkrun.media.viewer as v; v.serve()"
 
@@ -28,6 +29,8 @@ class Viewer:
     """A ``Window`` in a process of its own, since OpenCV's hangs in one that has imported PyAV."""
 
     def __init__(self) -> None:
+        if getattr(sys, "frozen", False):  # To start sys.executable would run the user's app again.
+            raise BackendError("a frozen app has no Python to run the window in", _CURE)
         _require_display()
         self._child = subprocess.Popen(
             [sys.executable, "-c", _CHILD, *sys.path],
@@ -118,5 +121,4 @@ def _require_display() -> None:
 
 
 def _no_display(reason: str) -> BackendError:
-    cause = f"there is no display to show a window on ({reason})"
-    return BackendError(cause, "write the pictures or the video with --output")
+    return BackendError(f"there is no display to show a window on ({reason})", _CURE)

@@ -13,7 +13,7 @@ from darkrun.formats.weights import Header
 from darkrun.graph.graph import Graph
 from darkrun.graph.layer import Array, Layer
 from darkrun.support.arguments import whole_number
-from darkrun.support.arrays import Floats as Floats
+from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError, PathLike, WeightsError
 from darkrun.support.limits import MEMORY, allocating
 from darkrun.weights.watching import WatchedArrays

@@ -7,6 +7,7 @@ from darkrun.jobs import Job
 from darkrun.media import live, viewer
 from darkrun.media.cameras import opencv
 from darkrun.media.frames import Frame, Moment
+from darkrun.support.errors import BackendError
 from tests.footage import BEEP_SECONDS, beep_and_end, frame_times, send_file, write_clip
 from tests.workplace import MODEL, files_in, json_lines, run, scene, serving, write_photos
 
@@ -81,6 +82,12 @@ def test_show_says_that_there_is_no_display(monkeypatch):
     )
     assert (result.exit_code, result.stdout) == (1, "")
     assert result.stderr.startswith("error: there is no display")
+
+
+def test_a_frozen_app_is_not_started_again_for_a_window(monkeypatch):
+    monkeypatch.setattr("sys.frozen", True, raising=False)
+    with pytest.raises(BackendError, match="a frozen app has no Python to run the window in"):
+        viewer.Viewer()
 
 
 def test_a_streams_sound_is_recorded_in_step_though_frames_are_dropped(shapes):

@@ -19,8 +19,8 @@ from darkrun.native.target import Target
 from darkrun.native.units import unit_of
 from darkrun.program.lifetimes import Lifetime, place
 from darkrun.program.program import Program, Tensor
+from darkrun.support.arrays import Floats
 from darkrun.support.limits import MEMORY
-from darkrun.weights.values import Floats
 
 
 class Plan:
