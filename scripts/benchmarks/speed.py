@@ -9,19 +9,16 @@ as Linux reports it.
 import argparse
 import importlib.metadata
 import json
-import os
 import platform
 import re
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 import darkrun
 from darkrun.native.cores import available_cores
@@ -201,36 +198,20 @@ def first_result(runner, model, threads, frames=1):
     return json.loads(subprocess.check_output(command))
 
 
-def whole_process(model, precision, cache):
-    picture = model.dir / "picture.jpg"
-    Image.effect_mandelbrot((768, 576), (-2, -1, 1, 1), 50).convert("RGB").save(picture)
-    flags = "--threshold=0.9", f"--precision={precision}"
-    return seconds_of("infer", model.cfg, picture, *flags, DARKRUN_CACHE_DIR=cache)
-
-
-def seconds_of(*words, **variables):
-    start, command = time.perf_counter(), [sys.executable, "-m", "darkrun", *map(str, words)]
-    subprocess.run(command, env=os.environ | variables, check=True, capture_output=True)
+def seconds_of(*words):
+    start, command = time.perf_counter(), [sys.executable, "-m", "darkrun", *words]
+    subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - start
 
 
 def startup(args):
-    tiny, large, columns = peer_model(HEADLINE[0]), peer_model("yolov4:608x608"), []
+    large, columns = peer_model("yolov4:608x608"), []
     for runner in (*PRECISIONS, "onnxruntime"):
         tries = [first_result(runner, large, args.threads) for _ in range(3)]
         seconds, megabytes = np.min(tries, axis=0)
-        columns.append(["", "", f"{seconds:.2f} s", f"{megabytes:.0f} MB"])
-        if runner in PRECISIONS:
-            with tempfile.TemporaryDirectory() as cache:
-                first, *later = [whole_process(tiny, runner, cache) for _ in range(4)]
-            columns[-1][:2] = f"{first:.1f} s", f"{min(later):.2f} s"
-    work = [
-        "`darkrun infer`, yolov3-tiny, the very first time",
-        "`darkrun infer`, yolov3-tiny, afterwards",
-        "yolov4 at 608, loading and first result",
-        "That process's peak memory",
-    ]
-    table(["Work", *PRECISIONS, "ONNX Runtime"], zip(work, *columns, strict=True))
+        columns.append([f"{seconds:.2f} s", f"{megabytes:.0f} MB"])
+    work = ["Loading and first result", "That process's peak memory"]
+    table(["yolov4 at 608", *PRECISIONS, "ONNX Runtime"], zip(work, *columns, strict=True))
     summary = min(seconds_of("summary", "yolov4") for _ in range(5))
     print(f"`darkrun summary yolov4`: {summary:.2f} s")
 
