@@ -177,7 +177,7 @@ def measure_command(*words: object) -> tuple[float, float]:
 @click.option("--video", type=click.Path(exists=True, dir_okay=False))
 @click.option("--count", default=400, show_default=True, help="Pictures or frames in a job.")
 @click.option("--rounds", default=3, show_default=True, help="Turns of forward and the jobs.")
-@click.option("--memory", is_flag=True, help="Also measure long jobs, for a quarter of an hour.")
+@click.option("--memory", is_flag=True, help="Also measure long jobs, for most of an hour.")
 @click.option("--stream-frames", default=100_000, show_default=True, help="For --memory.")
 def main(
     model: str,
