@@ -53,7 +53,8 @@ def progress_bar(title: str, *, in_bytes: bool = False) -> Iterator[Advance]:
             stack.callback(_displays.clear)
         (display,) = _displays
         task = display.add_task(printable(title), total=None)
-        stack.callback(display.remove_task, task)
+        if len(display.tasks) > 1:  # The outer bar is drawn once more as its display ends.
+            stack.callback(display.remove_task, task)
         yield lambda done, total: display.update(task, completed=done, total=total)
 
 

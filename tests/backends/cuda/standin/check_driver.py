@@ -162,4 +162,4 @@ def test_other_types_sources_or_tools_have_entries_of_their_own(compiles, monkey
 def test_a_cache_that_cannot_be_written_is_named_once(compiles, tmp_path, caplog):
     (tmp_path / "cache").touch()
     assert [compiles(), compiles()] == [True, True]
-    assert caplog.text.count("is not writable") == 1
+    assert caplog.text.count("cannot be written") == 1
