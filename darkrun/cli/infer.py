@@ -9,7 +9,7 @@ import click
 
 import darkrun
 from darkrun.cli import options
-from darkrun.cli.terminal import complain, progress_bar
+from darkrun.cli.terminal import complain, echo_above_bar, progress_bar
 from darkrun.graph.graph import Graph
 from darkrun.support.errors import ArgumentError, DarkrunError, OutputError, warn
 
@@ -210,11 +210,11 @@ def _run_job(network: "Network", sources: list[str], as_json: bool, flags: Flags
     from darkrun.vision.results import Result
 
     def print_result(result: Result) -> None:
-        click.echo(json.dumps(result.to_dict()) if as_json else describe_result(result))
+        echo_above_bar(json.dumps(result.to_dict()) if as_json else describe_result(result))
 
     def print_error(error: DarkrunError) -> None:
         if as_json and not isinstance(error, OutputError):
-            click.echo(json.dumps(failure_record(error)))
+            echo_above_bar(json.dumps(failure_record(error)))
         complain("error", error)
 
     def print_closing_lines() -> None:

@@ -38,7 +38,18 @@ def complain(kind: Literal["error", "warning"], message: object) -> None:
     label = f"{kind}:"
     if not os.environ.get("NO_COLOR"):
         label = click.style(label, fg=_COLOURS[kind], bold=True)
-    click.echo(f"{label} {printable(str(message))}", err=True)
+    # A bar replaces sys.stderr. Unless it is given that stream, click writes past it.
+    click.echo(f"{label} {printable(str(message))}", file=sys.stderr, err=True)
+
+
+def echo_above_bar(text: str) -> None:
+    """Results on the bar's terminal must scroll above it; those in a file must stay there."""
+    if _displays and _is_terminal(sys.stdout):
+        from rich.segment import Segment, Segments
+
+        _displays[0].console.print(Segments([Segment(f"{text}\n")]))
+    else:
+        click.echo(text)
 
 
 @contextmanager
@@ -61,23 +72,30 @@ def progress_bar(title: str, *, in_bytes: bool = False) -> Iterator[Advance]:
 def _display(in_bytes: bool) -> "Progress":
     from rich import progress
     from rich.console import Console
+    from rich.segment import Segments
     from rich.text import Text
+
+    console = Console(stderr=True, soft_wrap=True)
+
+    class Bars(progress.Progress):
+        def get_renderable(self) -> Segments:
+            """Laid out for each refresh. Doing so under each result would halve a fast job."""
+            return Segments(console.render(super().get_renderable()))
 
     class Rate(progress.ProgressColumn):
         def render(self, task: progress.Task) -> Text:
             return Text(f"{task.speed or 0:.1f}/s", style="progress.data.speed")
 
-    return progress.Progress(
+    return Bars(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn(),
         progress.TransferSpeedColumn() if in_bytes else Rate(),
         progress.TimeRemainingColumn(),
-        console=Console(stderr=True, soft_wrap=True),
+        console=console,
         refresh_per_second=4,
         transient=True,
-        # Results on the same terminal must scroll above the bar; those in a file must stay there.
-        redirect_stdout=_is_terminal(sys.stdout),
+        redirect_stdout=False,
     )
 
 

@@ -91,19 +91,38 @@ def test_a_name_that_the_terminal_cannot_encode_is_spelled_out():
     assert process.returncode == 0
 
 
-@needs_posix("terminal that is a file")
-def test_a_terminal_gets_a_progress_bar_that_leaves_the_results_alone():
-    write_photos(6)
+def on_a_terminal(streams, *words):
+    """What a terminal is sent through those streams, and what goes to a piped standard output."""
     ours, theirs = os.openpty()
-    with start("infer", MODEL, "photos", "--json", stderr=theirs, env={"TERM": "xterm"}) as process:
+    with start(*words, **dict.fromkeys(streams, theirs), env={"TERM": "xterm"}) as process:
         os.close(theirs)
         shown = b""
         with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
             while chunk := terminal.read(4096):
                 shown += chunk
-        assert len(process.stdout.readlines()) == 6
-    assert b"6/6" in shown
-    assert b"/s" in shown
+        return shown.decode(), process.communicate()[0]
+
+
+@needs_posix("terminal that is a file")
+def test_a_terminal_gets_a_progress_bar_that_leaves_the_results_alone():
+    write_photos(6)
+    shown, piped = on_a_terminal(["stderr"], "infer", MODEL, "photos", "--json")
+    assert len(piped.splitlines()) == 6
+    assert "6/6" in shown
+    assert "/s" in shown
+
+
+@needs_posix("terminal that is a file")
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+@pytest.mark.parametrize("sources", [["photos", "missing.jpg"], ["missing.jpg", "photos"]])
+def test_no_line_is_written_into_the_progress_bar(sources, flags):
+    write_photos(3)
+    shown, _ = on_a_terminal(["stdout", "stderr"], "infer", MODEL, *sources, *flags)
+    erase_line = "\x1b[2K"
+    *left, _last_bar, _counts, _ = (line.rpartition(erase_line)[2] for line in shown.split("\n"))
+    assert sum("photos/" in line for line in left) == 3
+    assert any("error:" in line for line in left)
+    assert [line for line in left if "━" in line] == []
 
 
 def test_compiling_kernels_is_announced_on_standard_error():
