@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import darkrun
@@ -20,23 +21,23 @@ from scripts.benchmarks.tables import table
 ROOT = Path(__file__).resolve().parents[2]
 MODEL, PICTURE = "yolov3-tiny", ROOT / "scripts/models/shapes/scene.jpg"
 PRECISIONS = "float32", "int16", "int8"
-LATER_RUNS = 3
+ROUNDS = 5
 
 
 def first_and_later(precision, folder, **variables):
-    """Seconds of a whole process that has an empty cache, and the least of those that follow."""
+    """Seconds of a whole process that has an empty cache, and of the next."""
     command = [sys.executable, "-m", "darkrun", "infer", MODEL, "random.weights", PICTURE]
     command += ["--threshold=0.9", f"--precision={precision}"]
     variables = os.environ | {name: str(value) for name, value in variables.items()}
     times = []
-    for _ in range(1 + LATER_RUNS):
+    for _ in range(2):
         start = time.perf_counter()
         subprocess.run(command, cwd=folder, env=variables, check=True, capture_output=True)
         times.append(time.perf_counter() - start)
-    return f"{times[0]:.2f} s", f"{min(times[1:]):.2f} s"
+    return times
 
 
-def column(precision, wheel, folder):
+def one_round(precision, wheel, folder):
     compiled = first_and_later(precision, folder, PYTHONPATH=ROOT, DARKRUN_CACHE_DIR="cache")
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder / "site"]
     subprocess.run([*install, wheel], check=True, capture_output=True)
@@ -51,9 +52,12 @@ def main():
     wheel, graph, columns = parser.parse_args().wheel, darkrun.read_cfg(MODEL), []
     network = darkrun.load(graph, darkrun.random_weights(graph), backend="reference")
     for precision in PRECISIONS:
-        with TemporaryDirectory() as folder:
-            network.save_weights(Path(folder, "random.weights"))
-            columns.append(column(precision, wheel, Path(folder)))
+        rounds = []
+        for _ in range(ROUNDS):
+            with TemporaryDirectory() as folder:
+                network.save_weights(Path(folder, "random.weights"))
+                rounds.append(one_round(precision, wheel, Path(folder)))
+        columns.append([f"{median(times):.2f} s" for times in zip(*rounds, strict=True)])
     runs = [f"From {a}, {b}" for a in ("a checkout", "the wheel") for b in ("first", "afterwards")]
     table([f"`darkrun infer`, {MODEL}", *PRECISIONS], zip(runs, *columns, strict=True))
 

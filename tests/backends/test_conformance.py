@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from darkrun.backends.cpu import algorithms
 from tests.conformance import NETS, Net, assert_boxes_close, assert_close, cases
 
 
@@ -34,8 +35,16 @@ def test_each_layer_alone(case, backend):
         assert_close(got, want, case.tolerance, f"layer {index}")
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("int16", 0.001), ("int8", 0.08)])
-def test_integers_stay_near_darknet(precision, tolerance, integers_wherever_allowed):
+@pytest.mark.parametrize(
+    ("precision", "largest_tile", "tolerance"),
+    [("int16", 4, 0.001), ("int16", 6, 0.004), ("int8", 4, 0.08)],
+)
+def test_integers_stay_near_darknet(
+    precision, largest_tile, tolerance, integers_wherever_allowed, monkeypatch
+):
+    """A Winograd tile of 6 magnifies rounding four times as much as one of 4. ARM chooses it."""
+    if largest_tile < 6:
+        monkeypatch.setattr(algorithms, "DEEPEST_6X6", 0)
     rounded = []
     for case in cases():
         got, exact = (
