@@ -84,3 +84,5 @@ def symlink(target, link):
         if WINDOWS and error.winerror == _NO_PRIVILEGE:
             pytest.skip("Windows makes links only in its Developer Mode")
         raise
+    if WINDOWS and not os.path.lexists(link):
+        pytest.skip("Wine 8 only pretends to make links")
