@@ -67,7 +67,7 @@ def as_program(text):
 
 def run_page(page, folder):
     """In a process of its own, since an example may patch a library or start workers."""
-    runner = f"exec(compile(open(0, encoding='utf-8').read(), {str(page)!r}, 'exec'))"
+    runner = f"exec(compile(__import__('sys').stdin.read(), {str(page)!r}, 'exec'))"
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     return subprocess.run(
         [sys.executable, "-c", runner],

@@ -187,7 +187,7 @@ def before_call(context, case, kwargs):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     program = "import hooks; from schemathesis.cli import schemathesis; schemathesis()"
     words = f"run {url}/openapi.json --max-examples 15 --seed 1 --phases coverage,fuzzing"
-    line = [sys.executable, "-c", program, *words.split()]
+    line = [sys.executable, "-X", "utf8", "-c", program, *words.split()]
     line += ["--checks", f"{checks},response_schema_conformance"]
     before = metric(url, "darkrun_inference_seconds_count")
     run = subprocess.run(line, cwd=tmp_path, capture_output=True, encoding="utf-8", timeout=600)
