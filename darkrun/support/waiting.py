@@ -14,18 +14,26 @@ _seconds_waited = 0.0
 
 
 def working_seconds() -> float:
-    """As ``time.perf_counter``, less the time spent in ``not_counted``."""
+    """As ``time.perf_counter``, less the time that was left out."""
     return time.perf_counter() - _seconds_waited
+
+
+def seconds_left_out() -> float:
+    return _seconds_waited
+
+
+def leave_out(seconds: float) -> None:
+    global _seconds_waited
+    _seconds_waited += seconds
 
 
 @contextmanager
 def not_counted() -> Iterator[None]:
-    global _seconds_waited
     started = working_seconds()
     try:
         yield
     finally:
-        _seconds_waited += working_seconds() - started
+        leave_out(working_seconds() - started)
 
 
 @contextmanager
