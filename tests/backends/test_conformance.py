@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from darkrun.backends.cpu import algorithms
+from darkrun.backends.cpu.kernels.schemes import Scheme
 from tests.conformance import NETS, Net, assert_boxes_close, assert_close, cases
 
 
@@ -36,15 +37,25 @@ def test_each_layer_alone(case, backend):
 
 
 @pytest.mark.parametrize(
-    ("precision", "largest_tile", "tolerance"),
-    [("int16", 4, 0.001), ("int16", 6, 0.004), ("int8", 4, 0.08)],
+    ("precision", "price_of_6x6", "tolerance"),
+    [
+        ("int16", {"cycles": np.inf}, 0.001),
+        ("int16", {"cycles": 0, "size": 0}, 0.004),
+        ("int8", {}, 0.08),
+    ],
+    ids=["int16 without 6x6", "int16 with 6x6", "int8"],
 )
 def test_integers_stay_near_darknet(
-    precision, largest_tile, tolerance, integers_wherever_allowed, monkeypatch
+    precision, price_of_6x6, tolerance, integers_wherever_allowed, monkeypatch
 ):
-    """A Winograd tile of 6 magnifies rounding four times as much as one of 4. ARM chooses it."""
-    if largest_tile < 6:
-        monkeypatch.setattr(algorithms, "DEEPEST_6X6", 0)
+    """A Winograd tile of 6 magnifies rounding far more than one of 4. ARM chooses it."""
+    options = algorithms._integer_options
+
+    def repriced(*given):
+        for option in options(*given):
+            yield option._replace(**price_of_6x6) if option.choice.scheme == Scheme(6) else option
+
+    monkeypatch.setattr(algorithms, "_integer_options", repriced)
     rounded = []
     for case in cases():
         got, exact = (
