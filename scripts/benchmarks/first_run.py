@@ -9,13 +9,13 @@ import argparse
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 import darkrun
 from darkrun.native.children import PYTHON_VARIABLE
+from scripts.benchmarks.commands import seconds_of
 from scripts.benchmarks.tables import table
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -26,15 +26,10 @@ ROUNDS = 5
 
 def first_and_later(precision, folder, **variables):
     """Seconds of a whole process that has an empty cache, and of the next."""
-    command = [sys.executable, "-m", "darkrun", "infer", MODEL, "random.weights", PICTURE]
-    command += ["--threshold=0.9", f"--precision={precision}"]
+    words = ["infer", MODEL, "random.weights", PICTURE]
+    words += ["--threshold=0.9", f"--precision={precision}"]
     variables = os.environ | {name: str(value) for name, value in variables.items()}
-    times = []
-    for _ in range(2):
-        start = time.perf_counter()
-        subprocess.run(command, cwd=folder, env=variables, check=True, capture_output=True)
-        times.append(time.perf_counter() - start)
-    return times
+    return [seconds_of(*words, cwd=folder, env=variables) for _ in range(2)]
 
 
 def one_round(precision, wheel, folder):

@@ -27,6 +27,7 @@ from darkrun.timing import measure
 from scripts.benchmarks import conversion, depthwise, peers
 from scripts.benchmarks.accuracy import resnet_errors
 from scripts.benchmarks.chart import draw_chart
+from scripts.benchmarks.commands import seconds_of
 from scripts.benchmarks.tables import table
 
 HEADLINE = """
@@ -196,12 +197,6 @@ def first_result(runner, model, threads, frames=1):
     words = [runner, threads, model.shape[2], frames, *files]
     command = [sys.executable, "-c", FIRST_RESULT, *map(str, words)]
     return json.loads(subprocess.check_output(command))
-
-
-def seconds_of(*words):
-    start, command = time.perf_counter(), [sys.executable, "-m", "darkrun", *words]
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - start
 
 
 def startup(args):
