@@ -56,16 +56,18 @@ def test_integers_stay_near_darknet(
             yield option._replace(**price_of_6x6) if option.choice.scheme == Scheme(6) else option
 
     monkeypatch.setattr(algorithms, "_integer_options", repriced)
-    rounded = []
     for case in cases():
-        got, exact = (
-            case.forward(case.load(precision=each), list(case.outputs))
-            for each in (precision, "float32")
-        )
+        got = case.forward(case.load(precision=precision), list(case.outputs))
         for (index, want), output in zip(case.outputs.items(), got, strict=True):
             assert_close(output, want, max(tolerance, case.tolerance), f"layer {index} of {case}")
-        rounded += [case.name] * (not all(map(np.array_equal, got, exact)))
-    assert "conv_3x3_aligned" in rounded  # Most cases have too few channels for integers.
+
+    # Most cases have too few channels for integers. This one must have been rounded.
+    (wide,) = (case for case in cases() if case.name == "conv_3x3_aligned")
+    rounded, exact = (
+        wide.forward(wide.load(precision=each), list(wide.outputs))
+        for each in (precision, "float32")
+    )
+    assert not all(map(np.array_equal, rounded, exact))
 
 
 @pytest.mark.parametrize("case", cases("backward"), ids=str)

@@ -8,10 +8,21 @@ from darkrun.backends import Backend
 from darkrun.backends.cpu.algorithms import Choice
 from darkrun.backends.cpu.kernels.schemes import SCHEMES
 from darkrun.graph.shape import Shape, Window
+from darkrun.native.target import VARIABLE, runnable
 from darkrun.program import primitives as ops
 from darkrun.program.filters import Filters
 from darkrun.program.program import Program
 from tests.backends.cpu.programs import HALVE, LEAKY, filters, force, window
+
+
+@pytest.fixture(
+    params=dict.fromkeys(each.plainest(popcount=True) for each in runnable()),
+    ids=lambda target: target.name,
+)
+def target(request, monkeypatch):
+    """One that adds only dot products of integers would run the very same machine code again."""
+    monkeypatch.setenv(VARIABLE, request.param.name)
+    return request.param
 
 
 def test_every_tile_height_and_panel_width(check, target):
