@@ -5,6 +5,7 @@ import pytest
 
 from darkrun.backends.cpu import algorithms
 from darkrun.backends.cpu.kernels.schemes import Scheme
+from tests import conformance
 from tests.conformance import NETS, Net, assert_boxes_close, assert_close, cases
 
 
@@ -62,7 +63,7 @@ def test_integers_stay_near_darknet(
             assert_close(output, want, max(tolerance, case.tolerance), f"layer {index} of {case}")
 
     # Most cases have too few channels for integers. This one must have been rounded.
-    (wide,) = (case for case in cases() if case.name == "conv_3x3_aligned")
+    wide = conformance.case("conv_3x3_aligned")
     rounded, exact = (
         wide.forward(wide.load(precision=each), list(wide.outputs))
         for each in (precision, "float32")
