@@ -11,6 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from darkrun.runtime.native.entry import TARGET
@@ -139,16 +140,16 @@ def load_block(builder: Any, pointer: Any, stride: Any, rows: int, columns: int)
     return _load(builder, pointer, stride, rows, columns)
 
 
-@instruction(lambda pointer, stride, height, rows: BlockType(height.literal_value, 1))
-def load_rows(builder: Any, pointer: Any, stride: Any, height: int, rows: Any) -> Any:
-    """A column of which only the first ``rows`` rows, one at least, are read. The rest are zero."""
-    column = []
+@instruction(lambda pointer, stride, height, start, stop: BlockType(height.literal_value, 1))
+def load_rows(builder: Any, pointer: Any, stride: Any, height: int, start: Any, stop: Any) -> Any:
+    """A column of which only the rows from ``start`` to ``stop`` are read. The rest are zero."""
+    zeros = builder.module.globals.get("zeros")
+    zeros, column = zeros or cgutils.global_constant(builder, "zeros", FLOATS(None)), []
     for i in range(height):
-        held = builder.icmp_signed("<", word(i), word(rows))
-        place = _vector_at(builder, pointer, builder.select(held, word(stride), word(0)), i, 0)
-        column.append(
-            [builder.select(held, builder.load(place, align=4, typ=FLOATS), FLOATS(None))]
-        )
+        begun = builder.icmp_signed(">=", word(i), word(start))
+        held = builder.and_(begun, builder.icmp_signed("<", word(i), word(stop)))
+        place = builder.select(held, _vector_at(builder, pointer, stride, i, 0), zeros)
+        column.append([builder.load(place, align=4, typ=FLOATS)])
     return pack(builder, column)
 
 

@@ -21,7 +21,7 @@ from darkrun.runtime.native.simd import (
     full,
     load,
     load_block,
-    store,
+    load_rows,
     store_block,
     store_rows,
 )
@@ -52,25 +52,12 @@ def keep_floats(t: TransformInput, tile: int, points: int) -> None:
 finish_tile = quantize_tile if INTEGERS else keep_floats
 
 
-@inline
-def copy_clipped(
-    t: TransformInput, x: FloatPtr, top: int, left: int, span: int, patch: FloatPtr
-) -> None:
-    for i in range(span):
-        for j in range(span):
-            cell = patch + (i * span + j) * LANES
-            if 0 <= top + i < t.height and 0 <= left + j < t.width:
-                store(cell, load(x + (i * t.x_line + j * t.x_pixel)))
-            else:
-                store(cell, 0)
-
-
 def define_input(scheme: Scheme) -> None:
     span, step, times = scheme.span, scheme.step, multiplier(scheme.matrices().inputs)
     row, room = span * LANES, span * span * LANES
 
     def transform_input(t: TransformInput) -> None:
-        patch, half = stack_floats(room), stack_floats(room)
+        half = stack_floats(room)
         for tile in range(t.tiles):
             top = t.top + (t.first + tile) // t.across * step
             left = t.left + (t.first + tile) % t.across * step
@@ -78,13 +65,15 @@ def define_input(scheme: Scheme) -> None:
             out, point = floats_of(t, tile)
             for vector in range(t.vectors):
                 x = t.x + (top * t.x_line + left * t.x_pixel + vector * LANES)
-                pixel, line = t.x_pixel, t.x_line
-                if not inside:
-                    copy_clipped(t, x, top, left, span, patch)
-                    x, pixel, line = patch, LANES, row
-                for i in range(span):
-                    cells = load_block(x + i * line, pixel, span, 1)
-                    store_block(half + i * LANES, row, times(cells))
+                if inside:
+                    for i in range(span):
+                        cells = load_block(x + i * t.x_line, t.x_pixel, span, 1)
+                        store_block(half + i * LANES, row, times(cells))
+                else:
+                    for i in range(span):
+                        stop = t.width - left if 0 <= top + i < t.height else 0
+                        cells = load_rows(x + i * t.x_line, t.x_pixel, span, -left, stop)
+                        store_block(half + i * LANES, row, times(cells))
                 for j in range(span):
                     points = times(load_block(half + j * row, LANES, span, 1))
                     store_block(out + (j * point + vector * LANES), span * point, points)

@@ -65,7 +65,7 @@ def define_output(scheme: Scheme) -> None:
                 for j in range(t.columns):
                     column = products + j * t.products_point
                     if t.rows < span:
-                        points = load_rows(column, span * t.products_point, span, t.rows)
+                        points = load_rows(column, span * t.products_point, span, 0, t.rows)
                     else:
                         points = load_block(column, span * t.products_point, span, 1)
                     store_block(half + j * LANES, row, times(points))
