@@ -30,6 +30,9 @@ DEEPEST_6X6 = 512
 
 # With fewer inputs or filters than this, integers gain little, and their rounding tells the most.
 FEWEST_INTEGER_CHANNELS = 16
+# Winograd rounds the most on bytes that are added in 16 bits. At stride 1, that repays only layers
+# with at least this many 3×3 kernels, whose weights in int16 would not stay in the cache.
+FEWEST_COARSE_KERNELS = 256 * 256
 
 
 class Choice(NamedTuple):
@@ -68,8 +71,9 @@ def choose_algorithms(program: Program, target: Target, precision: str) -> dict[
         if name == precision:
             break
         # A coarser precision may take no more than this one took, and int8 half of the limit
-        # where its Winograd weights are half as large. Elsewhere that would only slow it.
-        halves = bits == 16 and _winograd_target(target, 8).bits == 8
+        # where all its Winograd weights are half as large. Elsewhere that would only slow it.
+        in_bytes = _direct_target(target, 8)
+        halves = bits == 16 and in_bytes.bits == 8 and not in_bytes.sums_in_shorts
         budget = min(sum(option.size for option in chosen.values()), limit / 2 if halves else limit)
     return {tensor: option.choice for tensor, option in chosen.items()}
 
@@ -114,9 +118,12 @@ def _option(choice: Choice, cycles: float, words: int) -> _Option:
     return _Option(costs.overlapped(cycles, WORD * words / costs.MEMORY), WORD * words, choice)
 
 
-def _tilings(op: Conv, shape: Shape, bits: int) -> Iterator[Tiling]:
-    for scheme in schemes_for(bits) if suits_winograd(op) else ():
-        accurate = scheme.side < 6 or op.filters.raw.shape[1] <= DEEPEST_6X6
+def _tilings(op: Conv, shape: Shape, target: Target) -> Iterator[Tiling]:
+    depth = op.filters.raw.shape[1]
+    for scheme in schemes_for(target.bits) if suits_winograd(op) else ():
+        accurate = scheme.side < 6 or depth <= DEEPEST_6X6
+        if target.sums_in_shorts and scheme.stride == 1:
+            accurate = scheme.side < 4 and depth * shape.c >= FEWEST_COARSE_KERNELS
         if accurate and op.window.stride == (scheme.stride, scheme.stride):
             yield Tiling(scheme, *shape.plane)
 
@@ -127,7 +134,7 @@ def _float_options(op: Conv, shape: Shape, target: Target) -> Iterator[_Option]:
     words = op.window.taps * depth * count
     each_pixel = words / target.rate + costs.STORE * count / target.lanes
     yield _option(Choice(), shape.h * shape.w * each_pixel, words)
-    for tiling in _tilings(op, shape, 32):
+    for tiling in _tilings(op, shape, target):
         scheme, cycles = tiling.scheme, tiling_cycles(tiling, depth, shape.c, target)
         yield _option(Choice(scheme), cycles, scheme.points * depth * count)
         cycles += expansion_cycles(tiling, depth * count, target)
@@ -139,25 +146,20 @@ def _direct_target(floats: Target, bits: int) -> Target:
     return max(floats.with_bits(bits), floats.with_bits(16), key=lambda each: each.multiply_rate)
 
 
-def _winograd_target(floats: Target, bits: int) -> Target:
-    """Bytes that keep to ±90 are too coarse for what Winograd does to rounding."""
-    target = _direct_target(floats, bits)
-    return floats.with_bits(16) if target.sums_pairs_in_shorts else target
-
-
 def _integer_options(op: Conv, shape: Shape, floats: Target, bits: int) -> Iterator[_Option]:
     depth, count, taps = op.filters.raw.shape[1], floats.padded(shape.c), op.window.taps
     few = min(depth, shape.c) < FEWEST_INTEGER_CHANNELS
     if bits == 32 or op.groups > 1 or few or op.filters.terms > LONGEST_SUM:
         return
     target = _direct_target(floats, bits)
-    words = taps * target.words(depth)
+    words = target.bursts(taps * target.words(depth))
     each_pixel = quantizing_cycles(taps, depth, target)
     each_pixel += direct_cycles(words, target) * count / target.lanes
     cycles = shape.h * shape.w * each_pixel
     yield _option(Choice(bits=target.bits), cycles, (PANEL_HEADER + words) * count)
-    target = _winograd_target(floats, bits)
-    for tiling in _tilings(op, shape, target.bits):
-        words = tiling.scheme.points * (PANEL_HEADER + target.words(depth)) * count
-        cycles = tiling_cycles(tiling, depth, shape.c, target)
-        yield _option(Choice(tiling.scheme, bits=target.bits), cycles, words)
+    # Bytes that are added in 16 bits allow only small tiles, which a large one on int16 may beat.
+    for each in [target, floats.with_bits(16)] if target.sums_in_shorts else [target]:
+        for tiling in _tilings(op, shape, each):
+            words = tiling.scheme.points * (PANEL_HEADER + each.bursts(each.words(depth))) * count
+            cycles = tiling_cycles(tiling, depth, shape.c, each)
+            yield _option(Choice(tiling.scheme, bits=each.bits), cycles, words)

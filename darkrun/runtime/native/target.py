@@ -62,23 +62,32 @@ class Target:
         if self.has_dot:
             return self.rate * self.per_word
         if self.family == "x86":
-            return self.rate * {32: 1, 16: 1.6, 8: 2 if "avx2" in self.needs else 1}[self.bits]
+            return self.rate * {32: 1, 16: 1.6, 8: 2.4 if "avx2" in self.needs else 1}[self.bits]
         return self.rate * (1 if self.bits == 32 else 0.9)
 
     @property
-    def sums_pairs_in_shorts(self) -> bool:
-        """Whether two products of bytes meet in 16 bits, where they could saturate."""
+    def sums_in_shorts(self) -> bool:
+        """Whether products of bytes are added in 16 bits, where they could overflow."""
         return self.bits == 8 and "avx2" in self.needs and not self.vnni
 
     @property
-    def largest_integer(self) -> int:
-        """Of an input or a weight. Two products of 90 and an input stored as 180 fit 16 bits."""
-        return 90 if self.sums_pairs_in_shorts else int(2 ** (self.bits - 1) - 1)
+    def burst(self) -> int:
+        """The words whose products are added in 16 bits before they join a sum of 32."""
+        return 4 if self.sums_in_shorts else 1
+
+    @property
+    def largest_weight(self) -> int:
+        return int(2 ** (self.bits - 1) - 1)
+
+    @property
+    def largest_input(self) -> int:
+        """In 16 bits, smaller inputs leave more to the weights, so the two share the range."""
+        return 89 if self.sums_in_shorts else self.largest_weight
 
     @property
     def input_offset(self) -> int:
         """x86 multiplies unsigned bytes by signed ones, so there an input is stored this high."""
-        return self.largest_integer if self.bits == 8 and self.family == "x86" else 0
+        return self.largest_input if self.bits == 8 and self.family == "x86" else 0
 
     @property
     def word_popcount(self) -> bool:
@@ -104,12 +113,14 @@ class Target:
         """The pixels down a register tile. Past eight, their addresses no longer fit registers."""
         if self.family == "arm" and vectors == 4:  # Every row's input takes a register there.
             return 5
-        if self.sums_pairs_in_shorts and self.registers == 16 and vectors == 2:
-            return 5  # A constant takes a register.
         return min(8, self.registers * 3 // 4 // vectors, 6 if vectors > 2 else 8)
 
     def words(self, channels: int) -> int:
         return -(-channels // self.per_word)
+
+    def bursts(self, words: int) -> int:
+        """That many words, with those that fill the last burst."""
+        return -(-words // self.burst) * self.burst
 
     def padded(self, channels: int) -> int:
         return -(-channels // self.lanes) * self.lanes

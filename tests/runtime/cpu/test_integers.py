@@ -62,16 +62,24 @@ def quantize(rows, levels, symmetric=False):
     return rows / steps[..., None] + zeros[..., None], steps, zeros
 
 
-def filter_steps(weights, levels, most_total):
+def short_totals(weights):
+    """For each filter, the most that its weights of one sign add up to in any 16-bit sum."""
+    by_sum = weights.reshape(-1, 4, 2, 2, weights.shape[1])  # Burst, word, pair, neighbour, filter.
+    return np.max([(sign * by_sum).clip(0).sum((1, 3)) for sign in (1, -1)], (0, 1, 2))
+
+
+def filter_steps(weights, levels, most_total, target):
     """With ``nudged``, the twin of ``quantize_panel``. Filters are columns."""
-    return np.maximum(abs(weights).max(0) / levels, abs(weights).sum(0, np.float64) / most_total)
+    steps = np.maximum(abs(weights).max(0) / levels, abs(weights).sum(0, np.float64) / most_total)
+    return np.maximum(steps, short_totals(weights) / 176) if target.sums_in_shorts else steps
 
 
-def nudged(exact, integers, levels):
+def nudged(exact, integers, levels, target):
     """What each weight is rounded from, given how those before it were."""
     errors = exact - np.float32(integers)
     lost = np.cumsum(errors, axis=0) - errors
     shares = lost / np.arange(len(exact) + 1, 1, -1)[:, None]
+    shares = shares.clip(-0.5, 0.5) if target.sums_in_shorts else shares
     return np.where(exact == 0, 0, exact + shares).clip(-levels, levels)
 
 
@@ -158,18 +166,23 @@ def test_quantizing_tiles(narrow, guards, rng):
 
 @pytest.mark.parametrize("depth", [4, 20, 2048, LONGEST_SUM])
 def test_quantizing_filters(narrow, guards, depth, rng):
+    depth = narrow.bursts(narrow.words(depth)) * narrow.per_word
     weights = rng.standard_normal((depth, 2 * narrow.lanes), np.float32)
     weights[:, 0], weights[:, 1] = 1, -abs(weights[:, 1])
     weights[::2, 2] = 0
     panel, got, asked = run_quantize_panel(weights, narrow, guards)
-    assert_allclose(panel[1], filter_steps(weights, asked.levels, 1 / asked.per_total), rtol=5e-4)
-    assert_nearest(got, nudged(weights * (1 / panel[1]), got, asked.levels))
+    assert_allclose(
+        panel[1], filter_steps(weights, asked.levels, 1 / asked.per_total, narrow), rtol=5e-4
+    )
+    assert_nearest(got, nudged(weights * (1 / panel[1]), got, asked.levels, narrow))
     assert_array_equal(panel[2], -got.sum(0))
     assert abs(got).sum(0).max() * input_levels(depth, narrow) < 2**31
+    if narrow.sums_in_shorts:
+        assert short_totals(got).max() * 2 * input_levels(depth, narrow) < 2**15
 
 
 def test_every_tile_height_and_panel_width(narrow, guards, rng):
-    depth = 24
+    depth = 48
     for vectors in range(1, narrow.panel + 1):
         width = vectors * narrow.lanes
         panel, weights, _ = run_quantize_panel(

@@ -16,15 +16,14 @@ COCO = [
     "yolo-fastest-1.1-xl",
     "yolo-fastest-1.1-region",
     "mobilenetv2-yolov3-nano",
+    "yolov3-tiny",
 ]
 
 each_precision = pytest.mark.parametrize("precision", MOST_MOVE)
 
 
 @pytest.fixture(
-    params={
-        t.with_bits(8).sums_pairs_in_shorts: t.name for t in runnable()[::-1] if t.lanes > 4
-    }.values()
+    params={t.with_bits(8).sums_in_shorts: t.name for t in runnable()[::-1] if t.lanes > 4}.values()
     or [runnable()[0].name]
 )
 def byte_range(request, monkeypatch):
@@ -42,7 +41,7 @@ def cfg_of(shared, name):
 
 
 @each_precision
-@pytest.mark.parametrize("name", [*COCO, "yolov3-tiny", "yoloface-500k-v2", "tiny-darknet"])
+@pytest.mark.parametrize("name", [*COCO, "yoloface-500k-v2", "tiny-darknet"])
 def test_scores_move_little(name, precision, byte_range, shared, pictures):
     mean, largest = moves(cfg_of(shared, name), pictures, precision)
     assert mean <= MOST_MOVE[precision][0]

@@ -30,7 +30,7 @@ def test_cpus_share_the_kernels_that_use_none_of_their_extensions(kernel, cpu, c
 def test_a_shared_kernel_runs_there_and_lays_out_its_data_alike(target):
     def layout(t):
         rows = [t.tile_rows(vectors) for vectors in range(1, t.panel + 1)]
-        return t.lanes, t.bits, rows, t.bits < 32 and (t.largest_integer, t.input_offset)
+        return t.lanes, t.bits, rows, t.bits < 32 and (t.largest_input, t.input_offset, t.burst)
 
     for kernel, home in HOMES.items():
         if target.bits in home.bits:

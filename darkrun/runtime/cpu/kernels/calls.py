@@ -20,7 +20,8 @@ class Matmul(NamedTuple):
     it a direct convolution with no packing of the input.
 
     On integers there is one tap, ``x`` holds ``Quantize``'s rows, ``weights`` is a panel from
-    ``QuantizePanel``, and ``depth`` counts words. Rows with zeros of their own need ``FROM_BIAS``.
+    ``QuantizePanel``, and ``depth`` counts words, in whole bursts. Rows with zeros of their own
+    need ``FROM_BIAS``.
     """
 
     x: FloatPtr
@@ -90,7 +91,7 @@ class QuantizePanel(NamedTuple):
     """
 
     x: FloatPtr  # [depth][tap][width]
-    depth: int  # In whole words.
+    depth: int  # In whole bursts of words.
     taps: int
     width: int
     factors: FloatPtr  # [point][tap]

@@ -1,5 +1,6 @@
 """The instructions of integer arithmetic. Blocks carry the integers' bits in their float lanes."""
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import binding, ir
@@ -7,7 +8,7 @@ from numba import types
 
 from darkrun.runtime.native.entry import TARGET
 from darkrun.runtime.native.intrinsics import call_llvm, instruction, word
-from darkrun.runtime.native.simd import FLOATS, INTS, LANES, lanewise, unpack
+from darkrun.runtime.native.simd import FLOATS, INTS, LANES, lanewise, pack, unpack
 
 BITS, PER_WORD, INPUT_OFFSET = TARGET.bits, TARGET.per_word, TARGET.input_offset
 
@@ -24,9 +25,6 @@ def _dot_vnni(builder: Any, x: Any, w: Any, sums: Any) -> Any:
 
 
 def _dot_in_pairs(builder: Any, x: Any, w: Any, sums: Any) -> Any:
-    if BITS == 8:
-        x = call_llvm(builder, f"llvm.x86.{_PAIRS_OF_BYTES[LANES]}", SHORTS, x, w)
-        w = SHORTS([1] * SHORTS.count)
     return builder.add(sums, call_llvm(builder, f"llvm.x86.{_PAIRS_OF_SHORTS[LANES]}", INTS, x, w))
 
 
@@ -49,13 +47,40 @@ def dot(builder: Any, x: Any, w: Any, sums: Any) -> Any:
     )
     if TARGET.vnni:
         sums = _dot_vnni(builder, x, w, sums)
-    elif TARGET.family == "x86" and (BITS == 16 or TARGET.sums_pairs_in_shorts):
+    elif TARGET.family == "x86" and BITS == 16:
         sums = _dot_in_pairs(builder, x, w, sums)
     elif BITS == 8 and "dotprod" in TARGET.needs:
         sums = call_llvm(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", INTS, sums, w, x)
     else:
         sums = _dot_plain(builder, x, w, sums)
     return builder.bitcast(sums, FLOATS)
+
+
+@instruction(lambda x, stride, weights, sums: sums)
+def dot_burst(builder: Any, x: Any, stride: Any, weights: Any, sums: Any) -> Any:
+    """``dot`` on several words of bytes, added in 16 bits, which saves three instructions in 12.
+
+    ``weights`` has a row for each word. It goes pixel by pixel, so that few registers are alive.
+    """
+    columns, totals = list(zip(*unpack(builder, weights), strict=True)), []
+    ones, name = SHORTS([1] * SHORTS.count), f"llvm.x86.{_PAIRS_OF_BYTES[LANES]}"
+
+    def add_to(total: Any, inputs: list[Any], column: Any) -> Any:
+        pairs = (
+            call_llvm(builder, name, SHORTS, *(builder.bitcast(v, FACTORS) for v in factors))
+            for factors in zip(inputs, column, strict=True)
+        )
+        total = _dot_in_pairs(
+            builder, reduce(builder.add, pairs), ones, builder.bitcast(total, INTS)
+        )
+        return builder.bitcast(total, FLOATS)
+
+    for i, row in enumerate(unpack(builder, sums)):
+        start = builder.gep(x, [builder.mul(stride, word(i))])
+        words = [builder.load(builder.gep(start, [word(k)])) for k in range(TARGET.burst)]
+        inputs = [unpack(builder, each)[0][0] for each in words]
+        totals.append([add_to(total, inputs, w) for total, w in zip(row, columns, strict=True)])
+    return pack(builder, totals)
 
 
 @lanewise

@@ -8,7 +8,7 @@ from darkrun.runtime.cpu.kernels.calls import (
     Matmul,
     matmul_variant,
 )
-from darkrun.runtime.cpu.kernels.integers import INPUT_OFFSET, as_float, dot
+from darkrun.runtime.cpu.kernels.integers import INPUT_OFFSET, as_float, dot, dot_burst
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
 from darkrun.runtime.native.scalars import prefetch
@@ -23,7 +23,7 @@ from darkrun.runtime.native.simd import (
     store_rows,
 )
 
-INTEGERS = TARGET.bits < 32
+INTEGERS, BURST = TARGET.bits < 32, TARGET.burst
 
 
 def define(vectors: int) -> None:
@@ -68,6 +68,16 @@ def define(vectors: int) -> None:
             x = corner + (i * m.tap_row_stride + j * m.tap_column_stride)
 
     @inline
+    def add_word(sums: Block, x: FloatPtr, stride: int, row: FloatPtr) -> Block:
+        return dot(broadcast(x, stride, most), load_block(row, 0, 1, vectors), sums)
+
+    @inline
+    def add_burst(sums: Block, x: FloatPtr, stride: int, row: FloatPtr) -> Block:
+        return dot_burst(x, stride, load_block(row, panel, BURST, vectors), sums)
+
+    add_products = add_word if BURST == 1 else add_burst
+
+    @inline
     def sum_integers(
         m: Matmul,
         light: bool,
@@ -82,12 +92,11 @@ def define(vectors: int) -> None:
             sums = full(load_block(weights, 0, 1, vectors), most, vectors)
         row, k = weights + header, 0
         while True:
-            inputs = broadcast(x + (ROW_HEADER + k), m.x_pixel, most)
-            sums = dot(inputs, load_block(row, 0, 1, vectors), sums)
+            sums = add_products(sums, x + (ROW_HEADER + k), m.x_pixel, row)
             prefetch(ahead)
-            if twice:
-                prefetch(ahead + (pace >> 1))
-            row, ahead, k = row + panel, ahead + pace, k + 1
+            if twice or BURST > 1:
+                prefetch(ahead + (BURST * pace >> 1))
+            row, ahead, k = row + BURST * panel, ahead + BURST * pace, k + BURST
             if k == m.depth:
                 break
         sums, steps = as_float(sums), broadcast(x, m.x_pixel, most)

@@ -9,7 +9,7 @@ from darkrun.runtime.cpu.kernels.functions import ROUNDER
 from darkrun.runtime.cpu.kernels.integers import PER_WORD, push_factor, times_offset
 from darkrun.runtime.cpu.kernels.quantizing import SMALLEST_STEP
 from darkrun.runtime.native.abi import FloatPtr
-from darkrun.runtime.native.entry import inline, kernel
+from darkrun.runtime.native.entry import TARGET, inline, kernel
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
@@ -26,6 +26,25 @@ from darkrun.runtime.native.simd import (
 )
 
 TOGETHER = ROUNDED_TOGETHER
+BURST = TARGET.burst
+# One 16-bit sum takes two neighbours from each word of a burst. Its positive weights, or its
+# negative ones, may add up to this before rounding, which moves each by a level at most.
+SHORT_TOTAL = 32767 // (2 * TARGET.largest_input) - 2 * BURST
+
+
+@inline
+def largest_short(p: QuantizePanel) -> Block:
+    """The most that the weights of one sign in ``p.room`` add up to in any 16-bit sum."""
+    largest = full(0, TOGETHER, 1)
+    for first in range(0, p.depth, BURST * PER_WORD):
+        for pair in range(first, first + PER_WORD, 2):
+            sizes, total = full(0, TOGETHER, 1), full(0, TOGETHER, 1)
+            for k in range(pair, pair + BURST * PER_WORD, PER_WORD):
+                a = load_block(p.room + k * TOGETHER * LANES, LANES, TOGETHER, 1)
+                b = load_block(p.room + (k + 1) * TOGETHER * LANES, LANES, TOGETHER, 1)
+                sizes, total = sizes + (magnitude(a) + magnitude(b)), total + (a + b)
+            largest = maximum(largest, sizes + magnitude(total))
+    return largest * 0.5
 
 
 @inline
@@ -38,7 +57,10 @@ def round_filters(p: QuantizePanel, inverse: Block, out: FloatPtr, out_point: in
     total, lost, factors = full(0, TOGETHER, 1), full(0, TOGETHER, 1), full(0, TOGETHER, 1)
     for k in range(p.depth):
         exact = load_block(p.room + k * TOGETHER * LANES, LANES, TOGETHER, 1) * inverse
-        nudged = minimum(p.levels, maximum(-p.levels, fma(lost, 1 / (p.depth - k + 1), exact)))
+        nudge = lost * (1 / (p.depth - k + 1))
+        if BURST > 1:
+            nudge = minimum(0.5, maximum(-0.5, nudge))
+        nudged = minimum(p.levels, maximum(-p.levels, exact + nudge))
         rounded = if_equal(exact, 0, ROUNDER, nudged + ROUNDER)
         whole, factors = rounded - ROUNDER, push_factor(factors, rounded)
         total, lost = total - whole, lost + (exact - whole)
@@ -64,8 +86,11 @@ def quantize_panel(p: QuantizePanel) -> None:
                 store_block(p.room + k * TOGETHER * LANES, LANES, weight)
                 size = magnitude(weight)
                 largest, total = maximum(largest, size), fma(size, p.per_total, total)
+            largest = largest / p.levels
+            if BURST > 1:
+                largest = maximum(largest, largest_short(p) / SHORT_TOTAL)
             # A NaN stays in the total, and the last operand is the one that carries it on.
-            step = maximum(SMALLEST_STEP, maximum(largest / p.levels, total))
+            step = maximum(SMALLEST_STEP, maximum(largest, total))
             out = p.out + (point * p.out_point + lane)
             total = round_filters(p, 1 / step, out + PANEL_HEADER * p.width, out_point)
             store_block(out, out_point, times_offset(total))

@@ -30,7 +30,7 @@ UNTRANSFORMED = FloatPtr.to(_ONE), 1, 1  # The factors of ``quantize_panel`` tha
 
 def input_levels(terms: int, target: Target) -> int:
     """The largest integer of an input. This share of a sum's 31 bits gives the least rounding."""
-    return min(target.largest_integer, math.isqrt(2**33 // terms))
+    return min(target.largest_input, math.isqrt(2**33 // terms))
 
 
 def row_words(taps: int, channels: int, target: Target) -> int:
@@ -59,12 +59,12 @@ def quantize_panel(
     matrix, points, taps = factors
     most_total = 0.99 * 2**31 / input_levels(depth, target) - depth  # Less what rounding adds.
     room, each = x + depth * taps * width, (PANEL_HEADER + target.words(depth)) * width
-    sizes = depth, taps, width, matrix, points, target.largest_integer, 1 / most_total
+    sizes = depth, taps, width, matrix, points, target.largest_weight, 1 / most_total
     return Call(calls.QuantizePanel(x, *sizes, room, out, each), target=target)
 
 
 def quantized(source: Shape, window: Window, target: Target) -> Value:
-    shape = window.over(source, window.taps * target.words(source.c))
+    shape = window.over(source, target.bursts(window.taps * target.words(source.c)))
     return Value(shape, row_words(window.taps, source.c, target), target.arithmetic)
 
 

@@ -82,7 +82,7 @@ class Winograd(Filtering):
     @cached_property
     def depth(self) -> int:
         """The words of each point's sum."""
-        return self.target.words(self.source.shape.c)
+        return self.target.bursts(self.target.words(self.source.shape.c))
 
     @property
     def panel_rows(self) -> int:
