@@ -34,12 +34,7 @@ class Chain:
         """The most rows that a band needs of the first stage's source, and of each one's output."""
         heights = [costs.largest_piece(self.height, self.row_step, bands)]
         for stage in reversed(self.stages):
-            whole, rows = stage.source.shape.h, min(heights[-1], stage.output.shape.h)
-            if stage.window:
-                needed = len(stage.rows_read(range(rows)))
-            else:
-                needed = math.ceil(whole * rows / stage.output.shape.h)
-            heights.append(needed if stage.padded else min(needed, whole))
+            heights.append(stage.rows_needed(heights[-1]))
         return heights[::-1]
 
     def slice_width(self, slices: int) -> int:

@@ -1,7 +1,9 @@
 """What every stage offers to the planner."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from darkrun.model.shape import Window
@@ -103,6 +105,17 @@ class Stage:
         """The source's rows under these rows of the output, with those in the padding."""
         assert self.window
         return rows_read(self.window, range(rows.start * self.zoom, rows.stop * self.zoom))
+
+    @cached_property
+    def rows_needed(self) -> Callable[[int], int]:
+        """The most rows of the source that so many rows of the output need."""
+        whole, height = self.source.shape.h, self.output.shape.h
+        if not self.window:
+            return lambda rows: math.ceil(whole * min(rows, height) / height)
+        one, two = (len(self.rows_read(range(rows))) for rows in (1, 2))
+        most = one + (height - 1) * (two - one)
+        most = most if self.padded else min(most, whole)
+        return lambda rows: min(one + (rows - 1) * (two - one), most)
 
     def room(self, rows: int) -> int:
         """The floats of ``Box.room`` that a box of this height needs."""
