@@ -23,7 +23,7 @@ _COCO_WORDS = {
 # Data sets from release 0.1 have their joiners and wide spaces spelled out.
 _SEPARATORS = re.compile(r"[\s:_\-\u200c-\u200f]|\\u(?:200[c-f]|202f|3000)|\\xa0")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af"  # Thai, Lao, Japanese, Chinese and Korean.
-_WORD = re.compile(rf"\d+|[{_UNSPACED}]|[^\s\d{_UNSPACED}!-@\[-`{{-~]+")
+_WORD = rf"\d+|[{_UNSPACED}]|[^\s\d{_UNSPACED}!-@\[-`{{-~]+"  # Slow to compile, and rarely needed.
 
 
 def class_word(name: str) -> str:
@@ -101,4 +101,4 @@ def classes_in_paths(pictures: Sequence[str], names: Sequence[str]) -> list[int]
 @lru_cache(maxsize=4096)
 def _words(text: str) -> tuple[str, ...]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", text))
-    return tuple(_WORD.findall(spaced.casefold()))
+    return tuple(re.findall(_WORD, spaced.casefold()))

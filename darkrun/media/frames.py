@@ -13,13 +13,14 @@ from darkrun.media.pictures import Pixels
 from darkrun.runtime.yuv import YuvFrame
 from darkrun.support.arguments import positive_number, switch, whole_number
 from darkrun.support.errors import ArgumentError, DarkrunError, DarkrunWarning, ImageError
+from darkrun.support.values import value
 
 USUAL_RATE = 25.0  # For a source that states none.
 MOST_RATE = 1000  # A source that states more is taken to state none.
 SAMPLE_RATE = 48_000  # Of all sound. Opus takes few others.
 
 
-@dataclass(frozen=True)
+@value
 class VideoOptions:
     """How videos, cameras and streams are read."""
 

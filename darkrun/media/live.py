@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,7 @@ from darkrun.media.frames import (
 )
 from darkrun.media.video import open_video, taken_frames
 from darkrun.support.errors import DarkrunError, ImageError, printable
+from darkrun.support.values import value
 
 if TYPE_CHECKING:
     from darkrun.media.decoding import Decoder
@@ -32,7 +33,7 @@ _LONGEST_PAUSE = 2.0  # Between two tries.
 _MOST_SOUNDS = 3000  # About a minute of them waits for a caller who is busy.
 
 
-@dataclass(frozen=True)
+@value
 class _Watch:
     """What the threads of all sources have in common."""
 

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from darkrun.support.text import (
     read_bytes,
     split_lines,
 )
+from darkrun.support.values import value
 
 _READ_KEYS = {"names", "labels", "valid", "difficult", "top"}
 _TRIED_LINES = 100  # Of a list, in each encoding that it may have.
@@ -57,7 +57,7 @@ def is_data_file(path: PathLike) -> bool:
     return str(path).lower().endswith(".data")
 
 
-@dataclass(frozen=True)
+@value
 class DataFile:
     path: PathLike
     options: dict[str, Option]

@@ -1,11 +1,11 @@
 """Frozen data classes that cost little to define.
 
-``dataclass`` compiles four methods for each class, and darkrun's hundred kinds of layer and op
+``dataclass`` compiles six methods for each class, and darkrun's hundred kinds of layer and op
 took a fifth of a run on one image that way. Here all classes share those methods.
 """
 
 import sys
-from dataclasses import MISSING, Field, dataclass, field, fields
+from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -62,12 +62,20 @@ def _repr(self: Any) -> str:
     return f"{type(self).__qualname__}({', '.join(shown)})"
 
 
+def _refuse(self: Any, name: str, *_: object) -> None:
+    raise FrozenInstanceError(f"cannot change the field {name!r}")
+
+
+_METHODS = {"init": _init, "eq": _eq, "hash": _hash, "repr": _repr}
+_METHODS |= {"setattr": _refuse, "delattr": _refuse}
+
+
 def _defined(cls: type[T], kw_only: bool) -> type[T]:
     cls.__doc__ = cls.__doc__ or cls.__name__  # Else ``dataclass`` inspects it to write one.
-    for name, method in {"init": _init, "eq": _eq, "hash": _hash, "repr": _repr}.items():
+    for name, method in _METHODS.items():
         if f"__{name}__" not in vars(cls):
             setattr(cls, f"__{name}__", method)
-    return dataclass(init=False, eq=False, repr=False, frozen=True, kw_only=kw_only)(cls)
+    return dataclass(init=False, eq=False, repr=False, kw_only=kw_only)(cls)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from darkrun.support.arguments import fraction, switch, whole_number
 from darkrun.support.errors import ArgumentError
+from darkrun.support.values import value
 
 if TYPE_CHECKING:
     from darkrun.runtime.engine import Engine
@@ -61,7 +62,7 @@ class DetectOptions:
         )
 
 
-@dataclass(frozen=True)
+@value
 class TrackOptions:
     """Where objects are counted."""
 
@@ -80,7 +81,7 @@ class TrackOptions:
         return cls(switch(track, "track") or bool(lines or zones), lines, zones, str(point))
 
 
-@dataclass(frozen=True)
+@value
 class Style:
     """The keywords of ``Detections.plot``."""
 

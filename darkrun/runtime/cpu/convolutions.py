@@ -1,7 +1,7 @@
 """Each convolution with the ops after it that fit into its kernel's store."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from darkrun.model.shape import Shape
 from darkrun.runtime.cpu.algorithms import (
@@ -16,9 +16,10 @@ from darkrun.runtime.native.target import Target
 from darkrun.runtime.program.patterns import Fused, Matcher
 from darkrun.runtime.program.primitives import Activate, BinaryConv, Conv, Input
 from darkrun.runtime.program.program import Node, Program, Tensor
+from darkrun.support.values import keyword_value
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value
 class Convolution(Fused):
     op: Conv | BinaryConv
     shape: Shape  # Before any pooling.

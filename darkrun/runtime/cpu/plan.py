@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from darkrun.runtime.native.abi import BytePtr, FloatPtr
 from darkrun.runtime.native.cores import available_cores
 from darkrun.runtime.native.tape import Tape
 from darkrun.runtime.native.target import Target
-from darkrun.runtime.native.units import unit_of
+from darkrun.runtime.native.units import Unit, unit_of
 from darkrun.runtime.program.lifetimes import Lifetime, place
 from darkrun.runtime.program.program import Program, Tensor
 from darkrun.support.arrays import Floats
@@ -52,17 +53,28 @@ class Plan:
         for stage in stages:
             stage.prepare(packer)
         packing = Tape([packer.tasks], target)
-        self.tape = Tape((step.tasks() for step in self.steps), target)
-        # With those that an image will need, so that a first run keeps all cores compiling.
-        self.units = [*packing.units, unit_of(Resize, target), *self.tape.units]
-        library.require(self.units)
-        packing.run(threads, scratch=[allocate(packer.scratch) for _ in range(threads)])
+        self._packing_units = packing.units
+        if not library.are_ready(packing.units):  # Compiled in one go, they keep all cores busy.
+            library.require(self.units)
+        scratch = [allocate(packer.scratch) for _ in range(threads)]
+        # The helper threads start on the weights while this one writes the tape.
+        packing.run(threads, scratch=scratch, on_step=lambda: self.tape)
         packer.publish()
+        library.require(self.units)
         self.tape.load()
         # More callers than this would only take turns on the cores, each with memory of its own.
         self._memory = WorkingMemory(
             self.arena_bytes, scratch_bytes, threads, 1 + max(1, available_cores() // threads)
         )
+
+    @cached_property
+    def tape(self) -> Tape:
+        return Tape((step.tasks() for step in self.steps), self.target)
+
+    @property
+    def units(self) -> list[Unit]:
+        """The kernels that it calls, and those that an image will need."""
+        return [*self._packing_units, unit_of(Resize, self.target), *self.tape.units]
 
     def __call__(self, *inputs: Floats, on_step: Callable[[], None] | None = None) -> list[Floats]:
         outputs = [np.empty((len(inputs[0]), *shape), np.float32) for shape in self.shapes]

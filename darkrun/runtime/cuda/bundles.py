@@ -1,17 +1,18 @@
 """Grouping a program's ops into bundles, so that few launches run it and few tensors are stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from darkrun.model.shape import Shape
 from darkrun.runtime.program.patterns import Fused, Matcher
 from darkrun.runtime.program.primitives import Activate, BinaryConv, Combine, Conv, Op
 from darkrun.runtime.program.program import Program, Tensor
+from darkrun.support.values import keyword_value
 
 _FEWEST_FILTERS = 8  # A group with fewer would leave most of a tile idle.
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value
 class Bundle(Fused):
     """An op and its tail, which one kernel computes."""
 

@@ -32,6 +32,11 @@ def require(units: Iterable[Unit]) -> None:
             _engines[unit] = _link(code)
 
 
+def are_ready(units: Iterable[Unit]) -> bool:
+    """Whether none of them needs compiling."""
+    return all(unit in _engines or stored(unit) for unit in set(units))
+
+
 def machine_code(units: Iterable[Unit]) -> dict[Unit, bytes]:
     """Each unit's object code. Those that are not stored are compiled side by side."""
     wanted = list(dict.fromkeys(units))

@@ -94,11 +94,13 @@ class Tape:
         threads: int,
         buffers: Sequence[NDArray[Any]] = (),
         scratch: Sequence[NDArray[Any]] = (),
-        on_step: Callable[[], None] | None = None,
+        on_step: Callable[[], object] | None = None,
     ) -> None:
         """``buffers`` fill the free slots in order. ``scratch`` has an array for each thread.
 
-        Tasks run only during this call, however it ends. What they point to need last no longer.
+        This thread calls ``on_step`` before each step, which the others do not wait for, and at the
+        end. Tasks run only during this call, however it ends, so what they point to need last no
+        longer.
         """
         if not self._start:
             self.load()
@@ -129,7 +131,7 @@ class Tape:
                 raise raised[0]
 
 
-def _calling(procedure: Callable[[], None], raised: list[BaseException]) -> Iterator[None]:
+def _calling(procedure: Callable[[], object], raised: list[BaseException]) -> Iterator[None]:
     """Keeps what a callback raises, which ctypes would drop.
 
     A function could not: a waiting Ctrl-C strikes as it is entered, before its ``try``.

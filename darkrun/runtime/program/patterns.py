@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from darkrun.model.shape import Shape, Window
 from darkrun.runtime.program.filters import Filters
 from darkrun.runtime.program.primitives import Activate, Combine, Conv, Pool
 from darkrun.runtime.program.program import Program, Tensor
+from darkrun.support.values import keyword_value
 
 F = TypeVar("F", bound="Fused")
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_value
 class Fused:
     """An op and its tail: those that follow it in the same kernel, in the order of these fields."""
 
