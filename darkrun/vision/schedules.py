@@ -1,9 +1,10 @@
 """Which of this machine's threads work on the images. Each way gives the outcomes in order."""
 
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -40,16 +41,36 @@ def side_by_side(
         return
     threads = _width(worker.run, count) + 1  # One more decodes while the others compute.
     run, passes = share_cores(worker.run, count)
-    worker, turn = worker.on(run), threading.Semaphore(passes)
+    worker, turn, warm = worker.on(run), threading.Semaphore(0), threading.Event()
+    # The first pass compiles and plans, which only the caller's thread can break off at Ctrl-C.
+    for first in map(worker.read, outcomes):
+        if first.pixels is not None:
+            break
+        yield worker.draw(first)
+    else:
+        return
+    starter = Outcome[T](first.item)  # Stands in for it, so that asking for it starts the threads.
 
     def do(outcome: Outcome[T]) -> Outcome[T]:
+        if outcome is starter:
+            return outcome
         worker.read(outcome)
         with turn:
+            if not warm.is_set():
+                return outcome
             worker.infer(outcome)
         return worker.draw(outcome)
 
-    yield from _until_warm(worker, outcomes)
-    yield from map_in_order(do, outcomes, threads, 2 * threads)
+    with closing(map_in_order(do, chain([starter], outcomes), threads, 2 * threads)) as done:
+        try:
+            next(done)
+            worker.infer(first)  # Meanwhile the other threads decode the next images.
+            warm.set()
+        finally:
+            turn.release(passes)
+        yield worker.draw(first)
+        del first
+        yield from done
 
 
 def share_cores(run: Run, count: int | None = None) -> tuple[Run, int]:
@@ -68,15 +89,6 @@ def _cores(run: Run) -> int:
 def _width(run: Run, count: int | None) -> int:
     """How many images are worked on at once."""
     return min(_cores(run), _MOST_PASSES, count or _MOST_PASSES)
-
-
-def _until_warm(worker: Worker[T], outcomes: Iterator[Outcome[T]]) -> Iterator[Outcome[T]]:
-    """The first pass compiles and plans, which only the caller's thread can break off at Ctrl-C."""
-    for outcome in outcomes:
-        known = outcome.result is not None
-        yield worker(outcome)
-        if outcome.result is not None and not known:
-            return
 
 
 def _keep_freed_memory() -> None:
