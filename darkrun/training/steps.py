@@ -1,6 +1,6 @@
 """A graph's program as calls of PyTorch, in which the trained ops call their layers' modules."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from darkrun.model.layers.recurrent import Recurrent
 from darkrun.runtime.program import primitives as ops
 from darkrun.runtime.program.lowering.core import Lowered, lower_layer
 from darkrun.runtime.program.program import Node, Tensor
+from darkrun.support.values import value
 from darkrun.training.primitives import Call, translate
 
 
@@ -28,7 +29,7 @@ class Step(NamedTuple):
     inputs: tuple[Tensor, ...]
 
 
-@dataclass(frozen=True)
+@value
 class _Weighting(ops.Op):
     """One input of a shortcut times its factors, which the usual lowering would fix."""
 
