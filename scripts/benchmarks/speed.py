@@ -28,11 +28,8 @@ from scripts.benchmarks.accuracy import resnet_errors
 from scripts.benchmarks.chart import draw_chart
 from scripts.benchmarks.commands import seconds_of
 from scripts.benchmarks.tables import table
+from scripts.benchmarks.versions import HEADLINE
 
-HEADLINE = """
-    yolov3-tiny:416x416 yolov4-tiny:416x416 yolov7-tiny:416x416 yolov3:416x416 yolov4:416x416
-    yolo-fastest-1.1:320x320
-""".split()
 OTHERS = """
     yolov3-tiny:320x320 yolov3-tiny:832x832 yolov4-tiny:608x352 yolov4-tiny:832x832
     yolov7-tiny:640x384 yolov3-spp:608x608 yolov4:320x320 yolov4:608x352 yolo-fastest-1.1:640x352
