@@ -1,4 +1,4 @@
-"""The README's chart."""
+"""The chart of docs/performance.md."""
 
 from scripts.benchmarks.peers import FLOAT32, RIVALS
 

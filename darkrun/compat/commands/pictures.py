@@ -33,7 +33,7 @@ def detector_test(run: Run) -> None:
             if run.save_labels and still:
                 _save_labels(label_path(path), reports.labels(answer.result))
             elif run.save_labels:
-                warn("-save_labels passes over frames", "use darkrun infer --labels", path)
+                warn("-save_labels skips frames", "use darkrun infer --labels", path)
             picture = drawn(shown, names, answer.rgb)
             if refusal := Inputs([path]).refusal(DRAWING):
                 warn(refusal.cause, "rename it to get a drawing", DRAWING)
