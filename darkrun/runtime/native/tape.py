@@ -140,5 +140,7 @@ def _calling(procedure: Callable[[], object], raised: list[BaseException]) -> It
         while True:
             yield
             procedure()
-    except (Exception, KeyboardInterrupt) as error:
+    except GeneratorExit:
+        raise
+    except BaseException as error:  # A program's signal handler may raise anything.
         raised.append(error)

@@ -187,11 +187,12 @@ def test_ctrl_c_while_a_first_call_packs_the_weights(tmp_path):
     assert output_of(program(tmp_path, main)) == "True\n"
 
 
-def test_ctrl_c_while_a_tape_reports_its_steps():
+@pytest.mark.parametrize("error", [KeyboardInterrupt, SystemExit, MemoryError])
+def test_an_interruption_while_a_tape_reports_its_steps(error):
     def interrupted():
-        raise KeyboardInterrupt
+        raise error
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(error):
         Tape([[], []], current()).run(1, on_step=interrupted)
 
 
