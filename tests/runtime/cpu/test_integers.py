@@ -182,7 +182,7 @@ def test_quantizing_filters(narrow, guards, depth, rng):
 
 
 def test_every_tile_height_and_panel_width(narrow, guards, rng):
-    depth = 48
+    depth = narrow.bursts(narrow.words(24)) * narrow.per_word
     for vectors in range(1, narrow.panel + 1):
         width = vectors * narrow.lanes
         panel, weights, _ = run_quantize_panel(
