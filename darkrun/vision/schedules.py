@@ -69,7 +69,7 @@ def side_by_side(
         finally:
             turn.release(passes)
         yield worker.draw(first)
-        del first
+        del first  # Else its pixels would stay in memory until the job ends.
         yield from done
 
 

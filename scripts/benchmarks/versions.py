@@ -1,7 +1,7 @@
 """Time this checkout's forward passes against another checkout's, in turns.
 
     git worktree add ../earlier COMMIT
-    python -m scripts.benchmarks.versions ../earlier [MODEL[:WxH]]...
+    python -m scripts.benchmarks.versions ../earlier [MODEL:WxH]...
 
 Each cell is the other's time divided by this one's, then both times in ms.
 """
@@ -13,13 +13,13 @@ from pathlib import Path
 
 import click
 
+from darkrun.runtime.cpu.algorithms import BITS
 from scripts.benchmarks.tables import table
 
 HEADLINE = """
     yolov3-tiny:416x416 yolov4-tiny:416x416 yolov7-tiny:416x416 yolov3:416x416 yolov4:416x416
     yolo-fastest-1.1:320x320
 """.split()
-PRECISIONS = ("float32", "int16", "int8")
 
 # For each line that it reads, it prints the best time of a short turn.
 TIMER = """
@@ -58,7 +58,7 @@ def best_times(checkouts, spec, precision, turns):
 @click.command(help=__doc__)
 @click.argument("other", type=click.Path(exists=True, file_okay=False))
 @click.argument("specs", nargs=-1)
-@click.option("--precision", "precisions", multiple=True, default=PRECISIONS)
+@click.option("--precision", "precisions", multiple=True, default=list(BITS))
 @click.option("--turns", default=6, show_default=True)
 def main(other, specs, precisions, turns):
     checkouts, rows, gains = [other, Path(__file__).parents[2]], [], []
