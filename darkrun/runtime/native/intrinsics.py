@@ -50,3 +50,14 @@ def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
         binding.add_symbol(name, 1)  # Numba's own code must link, but is never run.
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def emit_pinned(builder: Any, value: Any) -> Any:
+    """The same pointer or integer, computed here and held in a register.
+
+    LLVM would else work out every address of a large tile before the loops, and spill them all.
+    """
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], True)
+
+
+pinned = instruction(lambda value: value)(emit_pinned)

@@ -112,14 +112,14 @@ def _vector_at(builder: Any, pointer: Any, stride: Any, row: int, column: int) -
     return builder.bitcast(builder.gep(pointer, [offset]), FLOATS.as_pointer())
 
 
-def _load(builder: Any, pointer: Any, stride: Any, rows: int, columns: int) -> Any:
+def emit_load(builder: Any, pointer: Any, stride: Any, rows: int, columns: int) -> Any:
     def cell(i: int, j: int) -> Any:
         return builder.load(_vector_at(builder, pointer, stride, i, j), align=4, typ=FLOATS)
 
     return pack(builder, [[cell(i, j) for j in range(columns)] for i in range(rows)])
 
 
-def _store(builder: Any, pointer: Any, stride: Any, block: Any) -> None:
+def emit_store(builder: Any, pointer: Any, stride: Any, block: Any) -> None:
     for i, row in enumerate(unpack(builder, block)):
         for j, vector in enumerate(row):
             builder.store(vector, _vector_at(builder, pointer, stride, i, j), align=4)
@@ -131,36 +131,23 @@ def _sized(rows: Any, columns: Any) -> BlockType:
 
 @instruction(lambda _: BlockType(1, 1))
 def load(builder: Any, pointer: Any) -> Any:
-    return _load(builder, pointer, 0, 1, 1)
+    return emit_load(builder, pointer, 0, 1, 1)
 
 
 @instruction(lambda pointer, stride, rows, columns: _sized(rows, columns))
 def load_block(builder: Any, pointer: Any, stride: Any, rows: int, columns: int) -> Any:
     """Rows ``stride`` floats apart, each of ``columns`` adjacent vectors."""
-    return _load(builder, pointer, stride, rows, columns)
-
-
-@instruction(lambda pointer, stride, height, start, stop: BlockType(height.literal_value, 1))
-def load_rows(builder: Any, pointer: Any, stride: Any, height: int, start: Any, stop: Any) -> Any:
-    """A column of which only the rows from ``start`` to ``stop`` are read. The rest are zero."""
-    zeros = builder.module.globals.get("zeros")
-    zeros, column = zeros or cgutils.global_constant(builder, "zeros", FLOATS(None)), []
-    for i in range(height):
-        begun = builder.icmp_signed(">=", word(i), word(start))
-        held = builder.and_(begun, builder.icmp_signed("<", word(i), word(stop)))
-        place = builder.select(held, _vector_at(builder, pointer, stride, i, 0), zeros)
-        column.append([builder.load(place, align=4, typ=FLOATS)])
-    return pack(builder, column)
+    return emit_load(builder, pointer, stride, rows, columns)
 
 
 @instruction(lambda *_: types.none)
 def store(builder: Any, pointer: Any, block: Any) -> None:
-    _store(builder, pointer, 0, block)
+    emit_store(builder, pointer, 0, block)
 
 
 @instruction(lambda *_: types.none)
 def store_block(builder: Any, pointer: Any, stride: Any, block: Any) -> None:
-    _store(builder, pointer, stride, block)
+    emit_store(builder, pointer, stride, block)
 
 
 @instruction(lambda *_: types.none)
@@ -194,10 +181,12 @@ def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 fma = lanewise(emit_fma)
 
 
-@lanewise
-def maximum(builder: Any, a: Any, b: Any) -> Any:
+def emit_maximum(builder: Any, a: Any, b: Any) -> Any:
     """``b`` if either is NaN, which is one instruction on x86."""
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+maximum = lanewise(emit_maximum)
 
 
 @lanewise
@@ -236,10 +225,12 @@ def pairwise_maximum(builder: Any, block: Any) -> Any:
     """The larger of rows 0 and 1, of rows 2 and 3, and so on."""
     grid = unpack(builder, block)
     pairs = [zip(*rows, strict=True) for rows in zip(grid[::2], grid[1::2], strict=False)]
-    larger = [
-        [builder.select(builder.fcmp_ordered(">", a, b), a, b) for a, b in row] for row in pairs
-    ]
-    return pack(builder, larger)
+    return pack(builder, [[emit_maximum(builder, a, b) for a, b in row] for row in pairs])
+
+
+@instruction(lambda block, count: BlockType(count.literal_value, block.columns))
+def last_rows(builder: Any, block: Any, count: int) -> Any:
+    return pack(builder, unpack(builder, block)[-count:])
 
 
 @instruction(lambda block: block)

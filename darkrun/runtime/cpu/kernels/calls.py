@@ -52,6 +52,23 @@ class Matmul(NamedTuple):
 FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
 
 
+@defined_in("products", bits=(16, 8))
+class Products(NamedTuple):
+    """For each point, the tiles that ``TransformInput`` quantised by one panel of weights."""
+
+    x: FloatPtr
+    x_tile: int
+    x_point: int
+    out: FloatPtr
+    out_tile: int
+    out_point: int
+    tiles: int
+    points: int
+    weights: FloatPtr  # From ``QuantizePanel``.
+    depth: int  # In words, which make whole bursts.
+    steps: FloatPtr  # [tile][point], with the tiles as far apart as in ``x``.
+
+
 def matmul_variant(vectors: int, *, light: bool = False) -> int:
     """The light form starts from the bias, has one tap and fetches nothing: for short sums."""
     return 10 * light + vectors
@@ -248,7 +265,7 @@ class Slide(NamedTuple):
 class TransformInput(NamedTuple):
     """``Bᵀ·d·B`` for a run of tiles, numbered row by row. The variant is the scheme's.
 
-    The variant ``CUT`` serves any scheme's tiles that an edge cuts short, with matrices as data.
+    On integers each point is quantised symmetrically, and a tile's steps follow its last point.
     """
 
     x: FloatPtr
@@ -265,19 +282,17 @@ class TransformInput(NamedTuple):
     out: FloatPtr
     out_tile: int
     out_point: int
-    step: int  # This and the rest are for CUT: from one tile to the next,
-    span: int  # the side of a whole tile's points,
-    rows: int  # how many of those to make,
+    rows: int  # Of the points to make. A tile that an edge cuts short needs fewer,
     columns: int
-    down: FloatPtr  # and each axis's matrix, as [input][LONGEST_SPAN].
+    down: FloatPtr  # and has matrices of its own, as [input][LONGEST_SPAN].
     along: FloatPtr
-    staging: FloatPtr = FloatPtr(0)  # On integers: room for a tile's floats, as [point][channel],
-    staging_point: int = 0
-    channels: int = 0  # which are then quantised, each point as a row with a zero of 0.
-    levels: int = 0
+    room: FloatPtr  # ``Scheme.room`` for each vector. Floats need it for FLOAT_VECTORS at most.
+    channels: int
+    levels: int
 
 
-CUT, LONGEST_SPAN = 0, 9
+LONGEST_SPAN, FLOAT_VECTORS = 9, 8
+STEPS_ROOM = 96  # The largest tile's 81 points, in whole vectors.
 
 
 @defined_in("winograd_input")
@@ -295,9 +310,8 @@ class ExpandFilters(NamedTuple):
 class TransformOutput(NamedTuple):
     """``function(Aᵀ·m·A + bias) + addend``, or with ``pooled`` the 2×2 maxima of that."""
 
-    products: FloatPtr
+    products: FloatPtr  # [tile][point][widest panel]
     products_tile: int
-    products_point: int
     across: int
     first: int
     tiles: int

@@ -60,17 +60,43 @@ def lowest(builder: Any, a: Any, b: Any) -> Any:
     return _larger(builder, a, b)
 
 
+def _merged(builder: Any, vectors: list[Any], evens: list[int], apart: int) -> Any:
+    """Halve the vectors until one is left. Of each pair, ``evens`` meet the lanes so far on."""
+    masks = INTS(evens), INTS([lane + apart for lane in evens])
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [_larger(builder, *(builder.shuffle_vector(*p, m) for m in masks)) for p in pairs]
+    return vectors[0]
+
+
+def _fold_lanes(builder: Any, four: list[Any]) -> Any:
+    """Shuffles are quickest that keep to groups of four lanes, or move such groups whole."""
+    evens = [first + lane for first in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
+    return _merged(builder, four, evens, 1)
+
+
+def _fold_groups(builder: Any, vectors: list[Any]) -> Any:
+    return _merged(builder, vectors, [lane for lane in range(2 * LANES) if lane % 8 < 4], 4)
+
+
+@instruction(lambda _: BlockType(1, 1))
+def fold_lanes(builder: Any, column: Any) -> Any:
+    """The first half of ``fold``, for four of its vectors."""
+    return pack(builder, [[_fold_lanes(builder, [v for (v,) in unpack(builder, column)])]])
+
+
+@instruction(lambda _: BlockType(1, 1))
+def fold_groups(builder: Any, column: Any) -> Any:
+    """The second half of ``fold``."""
+    return pack(builder, [[_fold_groups(builder, [v for (v,) in unpack(builder, column)])]])
+
+
 @instruction(lambda _: BlockType(1, 1))
 def fold(builder: Any, column: Any) -> Any:
-    """Of n vectors of one sign, laid end to end: the farthest from zero in each n lanes."""
-    vectors = [row[0] for row in unpack(builder, column)]
-    even, odd = (INTS(list(range(first, 2 * LANES, 2))) for first in (0, 1))
-    while len(vectors) > 1:
-        vectors = [
-            _larger(builder, builder.shuffle_vector(a, b, even), builder.shuffle_vector(a, b, odd))
-            for a, b in zip(vectors[::2], vectors[1::2], strict=True)
-        ]
-    return pack(builder, [vectors])
+    """Of ``LANES`` vectors of one sign, each one's lane that is farthest from zero."""
+    vectors = [vector for (vector,) in unpack(builder, column)]
+    fours = [_fold_lanes(builder, vectors[first : first + 4]) for first in range(0, LANES, 4)]
+    return pack(builder, [[_fold_groups(builder, fours)]])
 
 
 @instruction(lambda column, count: column)
@@ -118,18 +144,18 @@ def quantize_rows(q: Quantize, symmetric: bool) -> None:
                 last = first_lanes(load_block(x + lane, q.x_pixel, GROUP, 1), q.channels - lane)
                 high, low = widen(high, low, last, symmetric)
             i, j = (i + 1, 0) if j + 1 == q.tap_columns else (i, j + 1)
-        store(highs + row * FOLDS, fold(high))
+        store(highs + row * FOLDS, fold_lanes(high))
         if not symmetric:
-            store(lows + row * FOLDS, fold(low))
+            store(lows + row * FOLDS, fold_lanes(low))
         row += GROUP
 
     per_level = 0.5 / (q.levels - 0.25)  # Rounding the zero may move the ends by half a level.
     row = 0
     while row < q.pixels:
-        top = fold(load_block(highs + row * FOLDS, LANES, FOLDS, 1)) * per_level
+        top = fold_groups(load_block(highs + row * FOLDS, LANES, FOLDS, 1)) * per_level
         bottom = 0 - top
         if not symmetric:
-            bottom = fold(load_block(lows + row * FOLDS, LANES, FOLDS, 1)) * per_level
+            bottom = fold_groups(load_block(lows + row * FOLDS, LANES, FOLDS, 1)) * per_level
         step = maximum(SMALLEST_STEP, top - bottom)
         inverse = 1 / step
         store(steps + row, step)

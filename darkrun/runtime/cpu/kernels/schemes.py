@@ -46,6 +46,16 @@ class Scheme(NamedTuple):
         return self.span**2
 
     @property
+    def room_row(self) -> int:
+        """The vectors in a row of the input transform's room: shared columns, then points."""
+        return 2 * self.span - self.step
+
+    @property
+    def room(self) -> int:
+        """In vectors, for each vector of channels. It is odd, so that they use all cache sets."""
+        return self.span * self.room_row | 1
+
+    @property
     def variant(self) -> int:
         return 10 * self.stride + self.side
 

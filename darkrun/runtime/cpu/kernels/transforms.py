@@ -36,25 +36,31 @@ def _mirrored(matrix: NDArray[np.float64], index: int) -> bool:
     return bool((abs(a) == abs(b)).all() and (a + b).any() and (a - b).any())
 
 
+def emit_product(builder: Any, matrix: NDArray[np.float64], column: Sequence[Any]) -> list[Any]:
+    """``matrix @ column``, sharing what the points ±p have in common."""
+    vectors, factors = list(column), matrix.copy()
+    for j in range(len(vectors)):  # Mirrored columns meet as a sum and a difference.
+        if _mirrored(matrix.T, j):
+            a, b = vectors[j : j + 2]
+            vectors[j : j + 2] = builder.fadd(a, b), builder.fsub(a, b)
+            factors[:, j : j + 2] = matrix[:, j : j + 2] @ [[0.5, 0.5], [0.5, -0.5]]
+    results: list[Any] = []
+    while (i := len(results)) < len(factors):
+        if _mirrored(factors, i):  # Mirrored rows are a sum and a difference of two halves.
+            same, opposed = (factors[i] + factors[i + 1]) / 2, (factors[i] - factors[i + 1]) / 2
+            lead = opposed[np.flatnonzero(opposed)[-1]]
+            halves = [_weighted_sum(builder, f, vectors) for f in (same, opposed / lead)]
+            results += [_weighted_sum(builder, [1, sign * lead], halves) for sign in (1, -1)]
+        else:
+            results.append(_weighted_sum(builder, list(factors[i]), vectors))
+    return results
+
+
 def multiplier(matrix: NDArray[np.float64]) -> Callable[[Block], Block]:
-    """An instruction for ``matrix @ column``, sharing what the points ±p have in common."""
+    """An instruction for ``matrix @ column``."""
 
     def emit(builder: Any, column: Any) -> Any:
-        vectors, factors = [row[0] for row in unpack(builder, column)], matrix.copy()
-        for j in range(len(vectors)):  # Mirrored columns meet as a sum and a difference.
-            if _mirrored(matrix.T, j):
-                a, b = vectors[j : j + 2]
-                vectors[j : j + 2] = builder.fadd(a, b), builder.fsub(a, b)
-                factors[:, j : j + 2] = matrix[:, j : j + 2] @ [[0.5, 0.5], [0.5, -0.5]]
-        results: list[Any] = []
-        while (i := len(results)) < len(factors):
-            if _mirrored(factors, i):  # Mirrored rows are a sum and a difference of two halves.
-                same, opposed = (factors[i] + factors[i + 1]) / 2, (factors[i] - factors[i + 1]) / 2
-                lead = opposed[np.flatnonzero(opposed)[-1]]
-                halves = [_weighted_sum(builder, f, vectors) for f in (same, opposed / lead)]
-                results += [_weighted_sum(builder, [1, sign * lead], halves) for sign in (1, -1)]
-            else:
-                results.append(_weighted_sum(builder, list(factors[i]), vectors))
+        results = emit_product(builder, matrix, [row[0] for row in unpack(builder, column)])
         return pack(builder, [[vector] for vector in results])
 
     return instruction(lambda _: BlockType(len(matrix), 1))(emit)

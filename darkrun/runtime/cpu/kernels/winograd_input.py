@@ -1,120 +1,125 @@
-"""Winograd's transform of the input. On integers it quantises each tile while that is in cache."""
+"""Winograd's transform of the input. On integers it quantises each tile while that is in cache.
 
-from darkrun.runtime.cpu.kernels.calls import (
-    CUT,
-    LONGEST_SPAN,
-    ExpandFilters,
-    Quantize,
-    TransformInput,
-)
-from darkrun.runtime.cpu.kernels.quantizing import quantize_rows
+Columns are transformed first, so that a tile can take over those that it shares with the last.
+``room`` has a part for each vector of channels, with a row for each row of points. A row starts
+with the transformed columns. Once they are used, it holds the shared ones, and then any points that
+wait to be quantised.
+"""
+
+from darkrun.runtime.cpu.kernels.calls import (FLOAT_VECTORS, LONGEST_SPAN, STEPS_ROOM, ExpandFilters, TransformInput)
+from darkrun.runtime.cpu.kernels.functions import ROUNDER
+from darkrun.runtime.cpu.kernels.integers import INPUT_OFFSET, store_narrow
+from darkrun.runtime.cpu.kernels.quantizing import SMALLEST_STEP, first_lanes, fold, highest
 from darkrun.runtime.cpu.kernels.schemes import Scheme, schemes_for
 from darkrun.runtime.cpu.kernels.transforms import multiplier
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
 from darkrun.runtime.native.scalars import stack_floats
-from darkrun.runtime.native.simd import (
-    LANES,
-    Block,
-    broadcast,
-    fma,
-    full,
-    load,
-    load_block,
-    load_rows,
-    store_block,
-    store_rows,
-)
+from darkrun.runtime.native.simd import (LANES, Block, broadcast, fma, full, last_rows, load, load_block, magnitude, maximum, store, store_block)
 
 INTEGERS = TARGET.bits < 32
-
-
-@inline
-def floats_of(t: TransformInput, tile: int) -> tuple[FloatPtr, int]:
-    """Where a tile's points are written, and the stride between them."""
-    return (t.staging, t.staging_point) if INTEGERS else (t.out + tile * t.out_tile, t.out_point)
-
-
-@inline
-def quantize_tile(t: TransformInput, tile: int, points: int) -> None:
-    out = t.out + tile * t.out_tile
-    size = points, 1, t.channels, t.levels
-    quantize_rows(
-        Quantize(t.staging, t.staging_point, 0, out, t.out_point, 0, *size, 1, 0, 1, 0), True
-    )
-
-
-@inline
-def keep_floats(t: TransformInput, tile: int, points: int) -> None:
-    pass
-
-
-finish_tile = quantize_tile if INTEGERS else keep_floats
+LARGEST_ROOM = STEPS_ROOM * LANES
 
 
 def define_input(scheme: Scheme) -> None:
     span, step, times = scheme.span, scheme.step, multiplier(scheme.matrices().inputs)
-    row, room = span * LANES, span * span * LANES
+    shared, row, part = span - step, scheme.room_row * LANES, scheme.room * LANES
+
+    @inline
+    def weigh(matrix: FloatPtr, x: FloatPtr, stride: int, start: int, stop: int) -> Block:
+        """``matrix @ column``, where the column is zero but from ``start`` to ``stop``."""
+        points = full(0, span, 1)
+        while start < stop:
+            factors = broadcast(matrix + start * LONGEST_SPAN, 1, span)
+            points, start = fma(factors, load(x + start * stride), points), start + 1
+        return points
+
+    @inline
+    def transform_columns(t: TransformInput, x: FloatPtr, top: int, left: int, j: int, vectors: int) -> None:
+        """Those of one tile, from the ``j``-th."""
+        start, stop = max(0, -top), min(t.rows, t.height - top)
+        while j < t.columns:
+            cells, out = x + (top * t.x_line + (left + j) * t.x_pixel), t.room + j * LANES
+            inside, vector = 0 <= left + j < t.width, 0
+            if inside and stop - start == span:
+                while vector < vectors:
+                    store_block(out, row, times(load_block(cells, t.x_line, span, 1)))
+                    cells, out, vector = cells + LANES, out + part, vector + 1
+            while vector < vectors:
+                store_block(out, row, weigh(t.down, cells, t.x_line, start, stop * inside))
+                cells, out, vector = cells + LANES, out + part, vector + 1
+            if INTEGERS and t.channels % LANES:
+                last = t.room + ((vectors - 1) * part + j * LANES)
+                store_block(last, row, first_lanes(load_block(last, row, span, 1), t.channels % LANES))
+            j += 1
+
+    @inline
+    def row_of_points(t: TransformInput, columns: FloatPtr, whole: bool) -> Block:
+        if not whole:
+            return weigh(t.along, columns, LANES, 0, t.columns)
+        cells = load_block(columns, LANES, span, 1)
+        store_block(columns, LANES, last_rows(cells, shared))
+        return times(cells)
+
+    @inline
+    def write_floats(t: TransformInput, out: FloatPtr, vectors: int, whole: bool) -> None:
+        for i in range(t.rows):
+            vector = 0
+            while vector < vectors:
+                points = row_of_points(t, t.room + (vector * part + i * row), whole)
+                store_block(out + (i * span * t.out_point + vector * LANES), t.out_point, points)
+                vector += 1
+
+    @inline
+    def write_integers(t: TransformInput, out: FloatPtr, vectors: int, whole: bool) -> None:
+        largest, inverses = stack_floats(LARGEST_ROOM), stack_floats(STEPS_ROOM)
+        for i in range(t.rows):
+            sizes, columns, vector = full(0, span, 1), t.room + i * row, 0
+            while True:
+                points = row_of_points(t, columns, whole)
+                store_block(columns + shared * LANES, LANES, points)
+                sizes = highest(sizes, magnitude(points))
+                columns, vector = columns + part, vector + 1
+                if vector == vectors:
+                    break
+            store_block(largest + i * span * LANES, LANES, sizes)
+        point, per_level = 0, 1 / (t.levels - 0.25)
+        while point < t.rows * span:  # The last vector has some junk, which no product takes.
+            sizes_folded = fold(load_block(largest + point * LANES, LANES, LANES, 1))
+            steps = maximum(SMALLEST_STEP, sizes_folded * per_level)
+            store(out + (span * span * t.out_point + point), steps)
+            store(inverses + point, 1 / steps)
+            point += LANES
+        for i in range(t.rows):
+            scales, floats = broadcast(inverses + i * span, 1, span), t.room + (i * row + shared * LANES)
+            integers, vector = out + i * span * t.out_point, 0
+            while True:
+                rounded = fma(load_block(floats, LANES, span, 1), scales, ROUNDER + INPUT_OFFSET)
+                store_narrow(integers, t.out_point, vector * LANES, rounded)
+                floats, vector = floats + part, vector + 1
+                if vector == vectors:
+                    break
+
+    write = write_integers if INTEGERS else write_floats
 
     def transform_input(t: TransformInput) -> None:
-        half = stack_floats(room)
-        for tile in range(t.tiles):
-            top = t.top + (t.first + tile) // t.across * step
-            left = t.left + (t.first + tile) % t.across * step
-            inside = 0 <= top <= t.height - span and 0 <= left <= t.width - span
-            out, point = floats_of(t, tile)
-            for vector in range(t.vectors):
-                x = t.x + (top * t.x_line + left * t.x_pixel + vector * LANES)
-                if inside:
-                    for i in range(span):
-                        cells = load_block(x + i * t.x_line, t.x_pixel, span, 1)
-                        store_block(half + i * LANES, row, times(cells))
-                else:
-                    for i in range(span):
-                        stop = t.width - left if 0 <= top + i < t.height else 0
-                        cells = load_rows(x + i * t.x_line, t.x_pixel, span, -left, stop)
-                        store_block(half + i * LANES, row, times(cells))
-                for j in range(span):
-                    points = times(load_block(half + j * row, LANES, span, 1))
-                    store_block(out + (j * point + vector * LANES), span * point, points)
-            finish_tile(t, tile, span * span)
+        first = 0
+        while first < t.vectors:
+            vectors = t.vectors if INTEGERS else min(t.vectors - first, FLOAT_VECTORS)
+            top, column, known = t.top, t.first, 0
+            for tile in range(t.tiles):
+                transform_columns(t, t.x + first * LANES, top, t.left + column * step, known, vectors)
+                out = t.out + (tile * t.out_tile + first * LANES)
+                if t.columns == span:
+                    write(t, out, vectors, True)
+                else:  # Such a tile is the last in its row.
+                    write(t, out, vectors, False)
+                column, known = column + 1, shared
+                if column == t.across:
+                    top, column, known = top + step, 0, 0
+            first += vectors
 
     kernel(transform_input, scheme.variant)
-
-
-HALF_ROW, HALF_ROOM = LONGEST_SPAN * LANES, LONGEST_SPAN**2 * LANES
-
-
-@inline
-def weigh(matrix: FloatPtr, x: FloatPtr, stride: int, start: int, stop: int) -> Block:
-    """``matrix @ column``, where the column is zero but from ``start`` to ``stop``."""
-    points = full(0, LONGEST_SPAN, 1)
-    for k in range(start, stop):
-        factors = broadcast(matrix + k * LONGEST_SPAN, 1, LONGEST_SPAN)
-        points = fma(factors, load(x + k * stride), points)
-    return points
-
-
-def transform_cut(t: TransformInput) -> None:
-    half = stack_floats(HALF_ROOM)
-    for tile in range(t.tiles):
-        top = t.top + (t.first + tile) // t.across * t.step
-        left = t.left + (t.first + tile) % t.across * t.step
-        first_row, stop_row = max(0, -top), min(t.rows, t.height - top)
-        first_column, stop_column = max(0, -left), min(t.columns, t.width - left)
-        out, point = floats_of(t, tile)
-        for lane in range(0, t.vectors * LANES, LANES):
-            for i in range(first_row, stop_row):
-                x = t.x + ((top + i) * t.x_line + left * t.x_pixel + lane)
-                cells = weigh(t.along, x, t.x_pixel, first_column, stop_column)
-                store_rows(half + i * LANES, HALF_ROW, cells, t.columns)
-            for j in range(t.columns):
-                points = weigh(t.down, half + j * HALF_ROW, LANES, first_row, stop_row)
-                store_rows(out + (j * point + lane), t.span * point, points, t.rows)
-        finish_tile(t, tile, t.rows * t.span)  # With some junk, which no product takes.
-
-
-kernel(transform_cut, CUT)
 
 
 def define_filters(scheme: Scheme) -> None:

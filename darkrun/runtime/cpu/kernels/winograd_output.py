@@ -1,36 +1,71 @@
 """Winograd's transform of the products into the output, and what follows a convolution."""
 
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numba import types
+
 from darkrun.runtime.cpu.kernels import functions
-from darkrun.runtime.cpu.kernels.calls import (
-    FUNCTIONS,
-    TransformOutput,
-)
+from darkrun.runtime.cpu.kernels.calls import FUNCTIONS, TransformOutput
 from darkrun.runtime.cpu.kernels.schemes import SCHEMES, Scheme
-from darkrun.runtime.cpu.kernels.transforms import multiplier
+from darkrun.runtime.cpu.kernels.transforms import emit_product
 from darkrun.runtime.native.abi import FloatPtr
-from darkrun.runtime.native.entry import inline, kernel
+from darkrun.runtime.native.entry import TARGET, apart, inline, kernel
+from darkrun.runtime.native.intrinsics import emit_pinned, instruction, word
 from darkrun.runtime.native.scalars import stack_floats
-from darkrun.runtime.native.simd import (
-    LANES,
-    Block,
-    full,
-    load,
-    load_block,
-    load_rows,
-    maximum,
-    pairwise_maximum,
-    store,
-    store_block,
-)
+from darkrun.runtime.native.simd import (LANES, emit_load, emit_maximum, emit_store, load, load_block, maximum, pack, store, store_block, unpack)
 
 RECTIFY, SWISH, MISH = map(FUNCTIONS.index, ["rectify", "swish", "mish"])
+POINT = TARGET.panel * LANES  # From one point of a tile's products to the next.
 
 
-@inline
-def activate(t: TransformOutput, v: Block) -> Block:
-    if t.function == RECTIFY:
-        return maximum(v * t.slope, v)
-    return functions.mish(v) if t.function == MISH else functions.swish(v)
+def _column(builder: Any, pointer: Any, stride: Any, count: int) -> list[Any]:
+    return [vector for (vector,) in unpack(builder, emit_load(builder, pointer, stride, count, 1))]
+
+
+def _output_rows(builder: Any, scheme: Scheme, products: Any, bias: Any) -> Iterator[list[Any]]:
+    """Each row is computed only when it is asked for, so that few registers are alive."""
+    span, matrix, ((shift,),) = scheme.span, scheme.matrices().outputs, unpack(builder, bias)
+    # The point 1 reaches every output unscaled, so where there is one, it can carry the bias.
+    carrier, halves = next((j for j in range(span) if (matrix[:, j] == 1).all()), None), []
+    for j in range(span):
+        column = _column(builder, builder.gep(products, [word(j * POINT)]), span * POINT, span)
+        if j == carrier:
+            column[j] = builder.fadd(column[j], shift)
+        halves.append(emit_product(builder, matrix, column))
+    if carrier is None:
+        halves.append([shift] * scheme.side)
+        matrix = np.hstack([matrix, np.ones((scheme.side, 1))])
+    return (emit_product(builder, matrix, row) for row in zip(*halves, strict=True))
+
+
+def _pooled(builder: Any, rows: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    for upper, lower in zip(rows, rows, strict=False):
+        blocks = zip(upper[::2], lower[::2], upper[1::2], lower[1::2], strict=False)
+        yield [reduce(lambda a, b: emit_maximum(builder, a, b), block) for block in blocks]
+
+
+def tile_writer(scheme: Scheme, *, rectified: bool = True, added: bool = False, pooled: bool = False) -> Callable[..., None]:
+    """An instruction for one vector of a whole tile. ``out`` and ``addend`` are pointers with the
+    strides to the next pixel and line."""
+
+    def write(builder: Any, products: Any, bias: Any, slope: Any, out: Any, addend: Any) -> None:
+        def row_of(view: Any, index: int) -> tuple[Any, Any]:
+            start, pixel, line = (builder.extract_value(view, field) for field in range(3))
+            start = builder.gep(start, [builder.mul(line, word(index))])
+            return emit_pinned(builder, start) if rectified else start, pixel
+
+        rows, ((factor,),) = _output_rows(builder, scheme, products, bias), unpack(builder, slope)
+        for i, row in enumerate(_pooled(builder, rows) if pooled else rows):
+            if rectified:
+                row = [emit_maximum(builder, builder.fmul(v, factor), v) for v in row]
+            if added:
+                row = list(map(builder.fadd, row, _column(builder, *row_of(addend, i), len(row))))
+            emit_store(builder, *row_of(out, i), pack(builder, [[v] for v in row]))
+
+    return instruction(lambda *_: types.none)(write)
 
 
 @inline
@@ -49,48 +84,85 @@ def finish_clipped(
             store(out, v)
 
 
+@inline
+def clear_unused(t: TransformOutput, products: FloatPtr, span: int) -> None:
+    for i in range(span):
+        for j in range(t.columns if i < t.rows else 0, span):
+            store(products + (i * span + j) * POINT, 0)
+
+
+def whole_tiles(side: int, write: Callable[..., None]) -> Callable[[TransformOutput], None]:
+    """``side`` counts the pixels that ``write`` stores."""
+
+    @apart
+    def each_tile(t: TransformOutput) -> None:
+        products, top, column = t.products, 0, t.first
+        for _ in range(t.tiles):
+            out = t.out + (top * t.out_line + column * side * t.out_pixel)
+            addend = t.addend + (top * t.addend_line + column * side * t.addend_pixel)
+            lane = 0
+            while lane < t.vectors * LANES:
+                there = out + lane, t.out_pixel, t.out_line
+                other = addend + lane, t.addend_pixel, t.addend_line
+                write(products + lane, load(t.bias + lane), t.slope, there, other)
+                lane += LANES
+            products, column = products + t.products_tile, column + 1
+            if column == t.across:
+                top, column = top + side, 0
+
+    return each_tile
+
+
 def define_output(scheme: Scheme) -> None:
-    side, span, times = scheme.side, scheme.span, multiplier(scheme.matrices().outputs)
-    row, room = span * LANES, span * span * LANES
+    side, span = scheme.side, scheme.span
+    row, room = side * LANES, side * side * LANES
+    plain_tiles = whole_tiles(side, tile_writer(scheme))
+    added_tiles = whole_tiles(side, tile_writer(scheme, added=True))
+    pooled_tiles = whole_tiles(side // 2, tile_writer(scheme, pooled=True))
+    write_sums = tile_writer(scheme, rectified=False)
+
+    @inline
+    def finish_by_rows(t: TransformOutput, cells: FloatPtr, top: int, left: int, lane: int) -> None:
+        plain = left + side <= t.width and not t.pooled
+        for i in range(top, min(top + side, t.height)):
+            v = load_block(cells + (i - top) * row, LANES, side, 1)
+            if t.function == RECTIFY:
+                v = maximum(v * t.slope, v)
+            else:
+                v = functions.mish(v) if t.function == MISH else functions.swish(v)
+            if not plain:
+                store_block(cells + (i - top) * row, LANES, v)
+                continue
+            if t.addend_pixel:
+                addend = t.addend + (i * t.addend_line + left * t.addend_pixel + lane)
+                v = v + load_block(addend, t.addend_pixel, side, 1)
+            store_block(t.out + (i * t.out_line + left * t.out_pixel + lane), t.out_pixel, v)
+        if not plain:
+            finish_clipped(t, cells, side, top, left, lane)
+
+    @apart
+    def any_tiles(t: TransformOutput) -> None:
+        cells, top, left = stack_floats(room), 0, t.first * side
+        for tile in range(t.tiles):
+            for lane in range(0, t.vectors * LANES, LANES):
+                products, there = t.products + (tile * t.products_tile + lane), (cells, LANES, row)
+                if t.rows < span or t.columns < span:
+                    clear_unused(t, products, span)
+                write_sums(products, load(t.bias + lane), t.slope, there, there)
+                finish_by_rows(t, cells, top, left, lane)
+            left += side
+            if left == t.across * side:
+                top, left = top + side, 0
 
     def transform_output(t: TransformOutput) -> None:
-        half, cells = stack_floats(room), stack_floats(room)
-        for tile in range(t.tiles):
-            top, left = (t.first + tile) // t.across * side, (t.first + tile) % t.across * side
-            whole = top + side <= t.height and left + side <= t.width
-            corner = t.out + ((top >> t.pooled) * t.out_line + (left >> t.pooled) * t.out_pixel)
-            for vector in range(t.vectors):
-                lane = vector * LANES
-                products, bias = t.products + (tile * t.products_tile + lane), load(t.bias + lane)
-                for j in range(t.columns):
-                    column = products + j * t.products_point
-                    if t.rows < span:
-                        points = load_rows(column, span * t.products_point, span, 0, t.rows)
-                    else:
-                        points = load_block(column, span * t.products_point, span, 1)
-                    store_block(half + j * LANES, row, times(points))
-                for j in range(t.columns, span):
-                    store_block(half + j * LANES, row, full(0, side, 1))
-                if whole and t.pooled and t.function == RECTIFY:
-                    for i in range(side // 2):
-                        upper = times(load_block(half + 2 * i * row, LANES, span, 1))
-                        lower = times(load_block(half + (2 * i + 1) * row, LANES, span, 1))
-                        most = pairwise_maximum(maximum(upper, lower)) + bias
-                        out = corner + (i * t.out_line + lane)
-                        store_block(out, t.out_pixel, maximum(most * t.slope, most))
-                    continue
-                plain = whole and not t.pooled
-                for i in range(min(side, t.height - top)):
-                    v = activate(t, times(load_block(half + i * row, LANES, span, 1)) + bias)
-                    if not plain:
-                        store_block(cells + i * side * LANES, LANES, v)
-                        continue
-                    if t.addend_pixel:
-                        offset = (top + i) * t.addend_line + left * t.addend_pixel + lane
-                        v = v + load_block(t.addend + offset, t.addend_pixel, side, 1)
-                    store_block(corner + (i * t.out_line + lane), t.out_pixel, v)
-                if not plain:
-                    finish_clipped(t, cells, side, top, left, lane)
+        if t.rows < span or t.columns < span or t.function != RECTIFY:
+            any_tiles(t)
+        elif t.pooled:
+            pooled_tiles(t)
+        elif t.addend_pixel:
+            added_tiles(t)
+        else:
+            plain_tiles(t)
 
     kernel(transform_output, scheme.variant)
 

@@ -62,7 +62,7 @@ class HalfTransformedWinograd(Winograd):
 
     def multiply(self, run: Run, panel: range, x: View, out: View) -> Iterator[Call]:
         span, vectors, stride = self.scheme.span, self.vectors(panel), self._expanded_point
-        half, expanded = self.weights_at(panel), out.at(self.scheme.points)
+        half, expanded = self.weights_at(panel), out.at(0, len(run.tiles))
         for groups in self.tiling.groups_by_row(run):
             for chunk in self._chunks:
                 expansion = calls.ExpandFilters(half, len(chunk), vectors, expanded, stride)

@@ -13,12 +13,13 @@ from darkrun.model.shape import Shape, Window
 from darkrun.runtime.cpu import costs
 from darkrun.runtime.cpu.kernels import calls
 from darkrun.runtime.cpu.kernels.calls import PANEL_HEADER, QUANTIZED_TOGETHER, ROW_HEADER
-from darkrun.runtime.cpu.memory import Value, lengthened, staggered
+from darkrun.runtime.cpu.memory import LINE, Value, View, lengthened, staggered, whole_lines
 from darkrun.runtime.cpu.packing import Packed, Packer, fold_into
 from darkrun.runtime.cpu.stages.base import Box, Stage
 from darkrun.runtime.cpu.stages.direct import Filtering
 from darkrun.runtime.cpu.stages.moving import zeros
-from darkrun.runtime.cpu.stages.winograd import Winograd, filter_transform
+from darkrun.runtime.cpu.stages.winograd import Winograd, filter_transform, point_groups
+from darkrun.runtime.cpu.stages.tiles import Run
 from darkrun.runtime.native.abi import SCRATCH, Call, FloatPtr
 from darkrun.runtime.native.target import Target
 
@@ -168,16 +169,26 @@ class IntegerWinograd(Winograd):
     """Quantises after the transform, which keeps both gains. The transforms stay in floats."""
 
     @cached_property
+    def point_stride(self) -> int:
+        target = self.target
+        return staggered(target.bursts(target.words(target.padded(self.source.shape.c))))
+
+    @cached_property
     def tile_stride(self) -> int:
-        return row_words(1, self.source.shape.c, self.target)
+        steps = self.target.padded(self.scheme.points)
+        return whole_lines(self.scheme.points * self.point_stride + steps) | LINE
+
+    @property
+    def transform_room(self) -> int:
+        return self.scheme.room * self.target.padded(self.source.shape.c)
+
+    @cached_property
+    def levels(self) -> int:
+        return input_levels(self._terms, self.target)
 
     @property
     def panel_rows(self) -> int:
         return PANEL_HEADER + self.depth
-
-    @property
-    def staging_point(self) -> int:
-        return staggered(self.target.padded(self.source.shape.c))
 
     @property
     def _terms(self) -> int:
@@ -187,5 +198,10 @@ class IntegerWinograd(Winograd):
         factors = filter_transform(self.scheme), self.scheme.points, 9
         yield quantize_panel(taps, self._terms, width, factors, out, self.target)
 
-    def staging(self, room: FloatPtr) -> tuple[FloatPtr, int, int, int]:
-        return room, self.staging_point, self.source.shape.c, input_levels(self._terms, self.target)
+    def multiply(self, run: Run, panel: range, x: View, out: View) -> Iterator[Call]:
+        vectors, first = self.vectors(panel), self.weights_at(panel)
+        each = self.panel_rows * vectors * self.target.lanes
+        for point, views in point_groups(run.groups, x, out):
+            steps = views[0] + ((self.scheme.points - point) * x.line + point)
+            arguments = calls.Products(*views, first + point * each, self.depth, steps)
+            yield Call(arguments, vectors, self.target)

@@ -9,7 +9,7 @@ import numpy as np
 from darkrun.model.shape import Shape
 from darkrun.runtime.cpu import costs
 from darkrun.runtime.cpu.kernels.calls import (
-    CUT,
+    FLOAT_VECTORS,
     FUNCTIONS,
     LONGEST_SPAN,
     ROUNDED_TOGETHER,
@@ -50,11 +50,6 @@ def _cut_transform(scheme: Scheme, outputs: int) -> FloatPtr:
     )
 
 
-def _point_stride(tiles: int, tile_stride: int) -> int:
-    """An odd number of cache lines, so that a tile's points fall in different cache sets."""
-    return whole_lines(tiles * tile_stride) | LINE
-
-
 @dataclass(eq=False, repr=False, kw_only=True)
 class Winograd(Filtering):
     """Transformed tiles are viewed with a line for each point and a pixel for each tile."""
@@ -90,12 +85,24 @@ class Winograd(Filtering):
         return self.depth
 
     @cached_property
-    def tile_stride(self) -> int:
+    def point_stride(self) -> int:
+        """In a transformed tile."""
         return staggered(self.target.padded(self.source.shape.c))
 
+    @cached_property
+    def tile_stride(self) -> int:
+        """An odd number of cache lines, so that tiles fall in different cache sets."""
+        return whole_lines(self.scheme.points * self.point_stride) | LINE
+
     @property
-    def staging_point(self) -> int:
-        """The floats for each point of a tile that waits to be quantised."""
+    def transform_room(self) -> int:
+        """The floats that ``TransformInput`` works in."""
+        vectors = min(self.vectors(range(self.source.shape.c)), FLOAT_VECTORS)
+        return self.scheme.room * vectors * self.target.lanes
+
+    @property
+    def levels(self) -> int:
+        """The largest integer of a transformed tile."""
         return 0
 
     @cached_property
@@ -136,7 +143,7 @@ class Winograd(Filtering):
         """
         spare = costs.CACHE - WORD * self.weight_words
         tall = self.target.tile_rows(self.target.panel)
-        each = WORD * self.scheme.points * (self.tile_stride + self.channel_step)
+        each = WORD * (self.tile_stride + self.scheme.points * self.channel_step)
         if spare >= 2 * tall * each:
             return 2 * tall
         return max(4, min(8, costs.CACHE // each // tall)) * tall
@@ -145,17 +152,18 @@ class Winograd(Filtering):
         return self.transform_words(self.run_length) + self.product_floats(self.run_length)
 
     def transform_words(self, tiles: int) -> int:
-        return self.scheme.points * _point_stride(tiles, self.tile_stride)
+        return tiles * self.tile_stride
 
     def product_floats(self, tiles: int) -> int:
-        """Tiles are staged in the same place, before there are products."""
-        return self.scheme.points * max(_point_stride(tiles, self.channel_step), self.staging_point)
+        """Tiles are transformed in the same place, before there are products."""
+        return max(tiles * self.products_at(NULL).pixel, self.transform_room)
 
-    def transforms_at(self, start: FloatPtr, tiles: int) -> View:
-        return View(start, self.tile_stride, _point_stride(tiles, self.tile_stride))
+    def transforms_at(self, start: FloatPtr) -> View:
+        return View(start, self.tile_stride, self.point_stride)
 
-    def products_at(self, start: FloatPtr, tiles: int) -> View:
-        return View(start, self.channel_step, _point_stride(tiles, self.channel_step))
+    def products_at(self, start: FloatPtr) -> View:
+        point = self.target.panel * self.target.lanes
+        return View(start, whole_lines(self.scheme.points * point) | LINE, point)
 
     def chainable(self, threads: int) -> bool:
         """Only on large maps, where bands of whole tiles are fine enough to share out evenly."""
@@ -204,22 +212,18 @@ class Winograd(Filtering):
             yield from self.convolve(range(start + run.start, start + run.stop), box)
 
     def convolve(self, tiles: range, box: Box) -> Iterator[Call]:
-        run, transforms = self.tiling.run(tiles), self.transforms_at(box.room, len(tiles))
-        products = self.products_at(box.room + self.transform_words(len(tiles)), len(tiles))
+        run, transforms = self.tiling.run(tiles), self.transforms_at(box.room)
+        products = self.products_at(box.room + self.transform_words(len(tiles)))
         yield from self.transform(run.parts, box.x, transforms, products.origin)
         for panel in self.panels(box.channels):
             yield from self.finish(run, panel, transforms, products, box.out)
-
-    def staging(self, room: FloatPtr) -> tuple[FloatPtr, int, int, int]:
-        """The last arguments of ``TransformInput``, which only integers need."""
-        return NULL, 0, 0, 0
 
     def transform(self, parts: list[Part], x: View, out: View, room: FloatPtr) -> Iterator[Call]:
         """Some tiles of a run, into their places in it."""
         scheme, (channels, height, width) = self.scheme, self.source.shape
         for part in parts:
             wanted = rows_read(self.window, range(part.top, self.tiling.height))
-            held, whole = clipped(wanted, height), part.height == part.width == scheme.side
+            held = clipped(wanted, height)
             arguments = (
                 *x.rows_from(held.start),
                 len(held),
@@ -232,15 +236,17 @@ class Winograd(Filtering):
                 self.vectors(range(channels)),
                 *out.from_corner(0, part.place),
                 *_cut_arguments(scheme, part.height, part.width),
-                *self.staging(room),
+                room,
+                channels,
+                self.levels,
             )
-            yield Call(TransformInput(*arguments), scheme.variant if whole else CUT, self.target)
+            yield Call(TransformInput(*arguments), scheme.variant, self.target)
 
     def multiply(self, run: Run, panel: range, x: View, out: View) -> Iterator[Call]:
         """Each point's weights by the tiles that need it."""
         vectors, depth, first = self.vectors(panel), self.depth, self.weights_at(panel)
         each = self.panel_rows * vectors * self.target.lanes
-        for point, views in _products(run.groups, x, out):
+        for point, views in point_groups(run.groups, x, out):
             weights = first + point * each
             arguments = Matmul(*views, weights, depth, each, ahead=weights + each, ahead_line=each)
             yield Call(arguments, vectors, self.target)
@@ -254,7 +260,7 @@ class Winograd(Filtering):
         vectors, bias = self.vectors(panel), self.bias_at(panel)
         for top, left, across, first, tiles, height, width, place in run.parts:
             arguments = TransformOutput(
-                *products.from_corner(0, place),
+                *products.from_corner(0, place)[:2],
                 across,
                 first,
                 tiles,
@@ -274,7 +280,7 @@ class Winograd(Filtering):
 
 
 @lru_cache(64)
-def _products(groups: Groups, x: View, out: View) -> list[tuple[int, Planes]]:
+def point_groups(groups: Groups, x: View, out: View) -> list[tuple[int, Planes]]:
     """Each group's first point, and how its ``Matmul`` begins whatever the panel."""
     return [
         (
@@ -293,10 +299,10 @@ def _products(groups: Groups, x: View, out: View) -> list[tuple[int, Planes]]:
 @cache
 def _cut_arguments(
     scheme: Scheme, height: int, width: int
-) -> tuple[int, int, int, int, FloatPtr, FloatPtr]:
+) -> tuple[int, int, FloatPtr, FloatPtr]:
     """Those of ``TransformInput`` that describe a tile of this many outputs."""
     down, along = _cut_transform(scheme, height), _cut_transform(scheme, width)
-    return scheme.step, scheme.span, scheme.reach(height), scheme.reach(width), down, along
+    return scheme.reach(height), scheme.reach(width), down, along
 
 
 def tiling_cycles(tiling: Tiling, depth: int, count: int, target: Target) -> float:
@@ -353,7 +359,7 @@ class _AllTransforms:
 
     @property
     def scratch_bytes(self) -> int:
-        return WORD * self.stage.scheme.points * self.stage.staging_point
+        return WORD * self.stage.transform_room
 
     @cached_property
     def _runs(self) -> list[range]:
@@ -369,7 +375,7 @@ class _AllTransforms:
         return costs.pieces(stage.tiles, 1, min(range(fewest, most + 1), key=cost))
 
     def _from(self, tile: int) -> View:
-        view = self.stage.transforms_at(self.transforms.view.origin, self.stage.tiles)
+        view = self.stage.transforms_at(self.transforms.view.origin)
         return view._replace(origin=view.at(0, tile))
 
     def tasks(self) -> Iterator[Task]:
@@ -391,7 +397,7 @@ class _Panels(_AllTransforms):
     def tasks(self) -> Iterator[Task]:
         stage, room = self.stage, FloatPtr.slot(SCRATCH)
         runs = [
-            (stage.tiling.run(tiles), self._from(tiles.start), stage.products_at(room, len(tiles)))
+            (stage.tiling.run(tiles), self._from(tiles.start), stage.products_at(room))
             for tiles in self._runs
         ]
         for panel in stage.panels(range(stage.channels)):
