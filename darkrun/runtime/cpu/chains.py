@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from darkrun.model.shape import Window
 from darkrun.runtime.cpu import costs
+from darkrun.runtime.cpu.flow import Flow
 from darkrun.runtime.cpu.memory import WORD, Value, View, staggered, whole_lines
 from darkrun.runtime.cpu.stages.base import SAME_PIXEL, Box, Stage, clipped
 from darkrun.runtime.cpu.stages.moving import CopyChannels, zeros
@@ -17,35 +19,89 @@ from darkrun.runtime.program.lifetimes import Lifetime, place
 
 
 class Chain:
-    """Stages that each read the one before."""
+    """Stages that one task can take a band through. They may branch and join.
 
-    def __init__(self, stages: list[Stage]) -> None:
+    Most compute just their share of the band. A ``leading`` one works for the next stage alone,
+    and computes whatever rows that asks for, so neighbouring bands may compute some rows twice.
+    A tensor that no other step uses is ``inner``, and exists only as a strip.
+    """
+
+    def __init__(self, stages: list[Stage], leading: set[Stage], inner: set[Value]) -> None:
         first = stages[0]
         if _margins(first).padded(first.source.shape) != first.source.shape:
-            stages = [_padding_copy(first), *stages]
-        self.stages = stages
+            copy = _padding_copy(first)
+            stages, leading, inner = [copy, *stages], leading | {copy}, inner | {copy.output}
+        self.stages, self.leading, self.inner = stages, leading, inner
+        self.sources = [stages[0].source] + [
+            before.output if before in leading else stage.source
+            for before, stage in pairwise(stages)
+        ]
+        sharing = [stage for stage in stages if stage not in leading]
+        self.height = min(stage.output.shape.h for stage in sharing)
+        self.zooms = {stage: stage.output.shape.h // self.height for stage in sharing}
+        self.row_step = math.lcm(
+            *(s.row_step // math.gcd(s.row_step, n) for s, n in self.zooms.items())
+        )
         # A slice reaches back to the last stage that mixes channels. Earlier ones do them all.
         self.sliced_from = max((i for i, s in enumerate(stages) if not s.channelwise), default=0)
-        self.row_step = max(stage.row_step for stage in stages)
+        self.channels = stages[-1].channels
         self.channel_step = math.lcm(*(stage.channel_step for stage in stages[self.sliced_from :]))
-        self.height, self.channels = stages[-1].output.shape.h, stages[-1].channels
+        links = zip(stages, self.sources[1:], strict=False)
+        self.linear = len(inner) == len(stages) - 1 and all(
+            s.output is x and not x.shared for s, x in links
+        )
+        if not self.linear:
+            self.channel_step = self.channels
+
+    @classmethod
+    def of(cls, stages: list[Stage], flow: Flow) -> "Chain | None":
+        """None if bands of these stages would depend on each other."""
+        members, leading = set(stages), set[Stage]()
+        for stage, following in zip(stages[::-1], [None, *stages[::-1]], strict=False):
+            readers = members.intersection(flow.readers[stage])
+            if any(each in leading or not _shares_rows(stage, each) for each in readers):
+                if stage.tiled or not (following and flow.feeds_only(stage, following)):
+                    return None
+                leading.add(stage)
+            if following and _margins(following) != SAME_PIXEL and stage not in leading:
+                return None
+        heights = [stage.output.shape.h for stage in members - leading]
+        if any(height % min(heights) for height in heights):
+            return None
+        roots = {stage.output.root() for stage in stages if flow.readers[stage]} - flow.beside
+        inner = {x for x in roots if x.address is None and members.issuperset(flow.users[x])}
+        return cls(stages, leading, inner)
 
     def heights(self, bands: int) -> list[int]:
-        """The most rows that a band needs of the first stage's source, and of each one's output."""
-        heights = [costs.largest_piece(self.height, self.row_step, bands)]
-        for stage in reversed(self.stages):
-            heights.append(stage.rows_needed(heights[-1]))
+        """The most rows that a band needs of each stage's output."""
+        band, heights = costs.largest_piece(self.height, self.row_step, bands), list[int]()
+        for index in reversed(range(len(self.stages))):
+            if zoom := self.zooms.get(self.stages[index]):
+                heights.append(band * zoom)
+            else:
+                heights.append(self.stages[index + 1].rows_needed(heights[-1]))
         return heights[::-1]
 
     def slice_width(self, slices: int) -> int:
         return costs.largest_piece(self.channels, self.channel_step, slices)
 
 
-class _Layout(NamedTuple):
-    """A thread's scratch memory. Keys are the indexes of stages."""
+def _shares_rows(writer: Stage, reader: Stage) -> bool:
+    """Whether each band of the reader needs only the same band of the writer."""
+    made = writer.output
+    if reader.window is None or _margins(reader) != SAME_PIXEL:
+        return False
+    beside = any(map(made.overlaps, reader.side_inputs))
+    if beside and made.shape.h != reader.output.shape.h:
+        return False
+    return reader.keeps_rows or not made.overlaps(reader.source)
 
-    strips: dict[int, View]  # Each holds that stage's source, and starts at its origin.
-    rooms: dict[int, FloatPtr]
+
+class _Layout(NamedTuple):
+    """A thread's scratch memory."""
+
+    strips: dict[Value, View]  # Each starts at its origin.
+    rooms: list[FloatPtr]  # For each stage.
     size: int
 
 
@@ -63,8 +119,9 @@ class Cut:
 
     @property
     def values(self) -> list[Value]:
-        others = [value for stage in self.stages for value in stage.side_inputs]
-        return [self.stages[0].source, *others, self.stages[-1].output]
+        chain = self.chain
+        own = (value for stage in self.stages for value in (*stage.side_inputs, stage.output))
+        return [value for value in (*chain.sources, *own) if value.root() not in chain.inner]
 
     @property
     def scratch_bytes(self) -> int:
@@ -72,49 +129,72 @@ class Cut:
 
     @cached_property
     def _layout(self) -> _Layout:
-        heights, width = self.chain.heights(self.bands), self.chain.slice_width(self.slices)
-        buffers, strides = {}, {}
+        chain, strides = self.chain, {}
+        heights, width = chain.heights(self.bands), chain.slice_width(self.slices)
+        buffers: dict[Value | int, Lifetime] = {}
         for index, stage in enumerate(self.stages):
-            room = WORD * whole_lines(stage.room(heights[index + 1]))
-            buffers["room", index] = Lifetime(room, index, index)
-            if index:
-                sliced = index > self.chain.sliced_from and self.slices > 1
-                pixel = staggered(stage.target.padded(width)) if sliced else stage.source.pixel
-                line = pixel * _margins(stage).padded(stage.source.shape).w
-                strides[index] = pixel, line
-                strip = WORD * whole_lines(heights[index] * line)
-                buffers["strip", index] = Lifetime(strip, index - 1, index)
+            buffers[index] = Lifetime(WORD * whole_lines(stage.room(heights[index])), index, index)
+            if (root := stage.output.root()) in chain.inner and root not in buffers:
+                sliced = index >= chain.sliced_from and self.slices > 1
+                pixel = (
+                    staggered(self.stages[index + 1].target.padded(width)) if sliced else root.pixel
+                )
+                line = pixel * self._margins_of(index).padded(root.shape).w
+                strides[root] = pixel, line
+                buffers[root] = Lifetime(WORD * whole_lines(heights[index] * line), index, index)
+            for used in (chain.sources[index].root(), root):
+                if used in buffers:
+                    buffers[used] = buffers[used]._replace(last=index)
         offsets, size = place(buffers)
         at = {key: FloatPtr(BytePtr.slot(SCRATCH) + offset) for key, offset in offsets.items()}
-        strips = {i: View(at["strip", i], *pair) for i, pair in strides.items()}
-        rooms = {i: at["room", i] for i in range(len(self.stages))}
-        return _Layout(strips, rooms, size)
+        strips = {root: View(at[root], *pair) for root, pair in strides.items()}
+        return _Layout(strips, [at[index] for index in range(len(self.stages))], size)
+
+    def _margins_of(self, index: int) -> Window:
+        """Around that stage's output."""
+        leads = self.stages[index] in self.chain.leading
+        return _margins(self.stages[index + 1]) if leads else SAME_PIXEL
 
     def tasks(self) -> Iterator[Task]:
         chain = self.chain
         for channels in costs.pieces(chain.channels, chain.channel_step, self.slices):
-            for rows in costs.pieces(chain.height, chain.row_step, self.bands):
-                parts = list(self._backwards(rows, channels))
-                yield [call for part in reversed(parts) for call in part]
+            for band in costs.pieces(chain.height, chain.row_step, self.bands):
+                yield self._calls(self._boxes(band, channels))
 
-    def _backwards(self, rows: range, channels: range) -> Iterator[Iterator[Call]]:
-        """The calls for one box of the last stage, then for what that needs, and so on."""
-        (strips, rooms, _), out = self._layout, self.stages[-1].output.view
-        for index in range(len(self.stages) - 1, 0, -1):
-            stage, strip = self.stages[index], strips[index]
-            wanted = stage.rows_read(rows)
-            held = clipped(wanted, stage.source.shape.h)
-            top, left = (wanted if stage.padded else held).start, _margins(stage).before[1]
-            needed = channels if stage.channelwise else range(self.stages[index - 1].channels)
-            x = strip._replace(origin=strip.at(-top, left, -needed.start))
-            yield stage.gated_calls(Box(rows, channels, x, out, rooms[index]))
-            if _margins(stage) != SAME_PIXEL:
-                yield _clear_margins(stage, x, needed.start, wanted, held)
-            if not held:  # The band lies wholly in the padding.
-                return
-            rows, channels, out = held, needed, x
-        first = self.stages[0]
-        yield first.gated_calls(Box(rows, channels, first.source.view, out, rooms[0]))
+    def _boxes(self, band: range, channels: range) -> list[tuple[range, range]]:
+        """Each stage's rows, with any padding that the next stage reads, and its channels."""
+        chain, boxes = self.chain, list[tuple[range, range]]()
+        for index in reversed(range(len(self.stages))):
+            stage = self.stages[index]
+            if zoom := chain.zooms.get(stage):
+                rows = range(band.start * zoom, band.stop * zoom)
+            else:
+                reader = self.stages[index + 1]
+                asked = clipped(boxes[-1][0], reader.output.shape.h)
+                rows = asked and reader.rows_read(asked)  # The band may lie wholly in the padding.
+                rows = rows if reader.padded else clipped(rows, stage.output.shape.h)
+            sliced = self.slices > 1 and index >= chain.sliced_from
+            boxes.append((rows, channels if sliced else range(stage.channels)))
+        return boxes[::-1]
+
+    def _calls(self, boxes: list[tuple[range, range]]) -> Iterator[Call]:
+        (strips, rooms, _), placed = self._layout, dict[Value, View]()
+
+        def view_of(value: Value) -> View:
+            whole = placed.get(value.root())
+            return whole._replace(origin=whole.at(0, 0, value.channel)) if whole else value.view
+
+        for index, (stage, (wanted, channels)) in enumerate(zip(self.stages, boxes, strict=True)):
+            root, margins = stage.output.root(), self._margins_of(index)
+            if strip := strips.get(root):
+                origin = strip.at(-wanted.start, margins.before[1], -channels.start)
+                placed[root] = strip._replace(origin=origin)
+            rows, out = clipped(wanted, root.shape.h), view_of(stage.output)
+            if margins != SAME_PIXEL and wanted:
+                yield from _clear_margins(self.stages[index + 1], out, channels.start, wanted, rows)
+            if rows:
+                x = view_of(self.chain.sources[index])
+                yield from stage.gated_calls(Box(rows, channels, x, out, rooms[index]))
 
 
 def _margins(stage: Stage) -> Window:

@@ -6,6 +6,7 @@ gives the same bits. The cache's size decides only how work is cut, which change
 
 import math
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 
@@ -61,11 +62,14 @@ def useful_threads(cycles: float, threads: int) -> int:
     return min(threads, max(FEW_THREADS, int(math.sqrt(cycles / WAKE))))
 
 
+@cache
 def task_counts(most: int, threads: int) -> list[int]:
     """The numbers of pieces worth trying for something that divides into at most ``most``."""
     counts, multiple = {1, most}, 1
     while multiple < most:
-        counts |= {multiple, min(multiple * threads, most)}
+        for count in (multiple, multiple * threads):
+            fewest = -(-most // -(-most // count))  # Whose largest piece is no larger.
+            counts.add(min(fewest if count < threads else -(-fewest // threads) * threads, most))
         multiple += max(1, multiple // 2)
     return sorted(counts)
 

@@ -5,8 +5,7 @@ sum in the same order, whichever task computes it.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -14,29 +13,30 @@ from typing import NamedTuple
 
 from darkrun.runtime.cpu import costs
 from darkrun.runtime.cpu.chains import Chain, Cut
-from darkrun.runtime.cpu.memory import WORD
-from darkrun.runtime.cpu.stages.base import SAME_PIXEL, Stage, Step
+from darkrun.runtime.cpu.flow import Flow, reordered
+from darkrun.runtime.cpu.memory import WORD, Value
+from darkrun.runtime.cpu.stages.base import Stage, Step
 
 LONGEST = 12  # Stages in a chain. It keeps planning linear.
 
 
 def form_steps(stages: Sequence[Stage], threads: int) -> list[Step]:
-    steps: list[Step] = []
-    for run in _runs(stages, threads):
-        for cut in _cheapest_chains(run, threads):
+    stages, steps = reordered(stages, _near_bytes(threads)), list[Step]()
+    flow = Flow(stages)
+    for run in _runs(stages, flow, threads):
+        for cut in _cheapest_chains(run, flow, threads):
             first, *others = cut.stages
             steps += (None if others else first.alone(threads)) or [cut]
     return steps
 
 
-def _runs(stages: Sequence[Stage], threads: int) -> Iterator[list[Stage]]:
-    """The longest rows of stages in which only the next one reads each output."""
-    readers = Counter(value for stage in stages for value in stage.inputs)
+def _runs(stages: Sequence[Stage], flow: Flow, threads: int) -> Iterator[list[Stage]]:
+    """The longest rows of stages that could gain from a chain."""
     run = list(stages[:1])
     for stage, following in pairwise(stages):
-        private = readers[stage.output] == 1 and not stage.output.shared
-        linked = following.source is stage.output and following.window is not None
-        if not (private and linked and stage.chainable(threads) and following.chainable(threads)):
+        large = max(stage.output.root().bytes, following.output.root().bytes) > _near_bytes(threads)
+        linked = flow.feeds_only(stage, following) or (large and following.keeps_rows)
+        if not (linked and stage.chainable(threads) and following.chainable(threads)):
             yield run
             run = []
         run.append(following)
@@ -51,17 +51,14 @@ class _Prefix(NamedTuple):
     last_start: int = 0
 
 
-def _cheapest_chains(run: list[Stage], threads: int) -> list[Cut]:
-    best, figures = [_Prefix(0)], cache(_Figures.of)
+def _cheapest_chains(run: list[Stage], flow: Flow, threads: int) -> list[Cut]:
+    best, figures = [_Prefix(0)], cache(_work)
     for stop in range(1, len(run) + 1):
         cheapest = _Prefix(math.inf)
         for start in reversed(range(max(stop - LONGEST, 0), stop)):
-            first, *others = run[start:stop]
-            # Tiles cannot be computed for the odd rows that a window after them would ask for.
-            if first.tiled and any(stage.window != SAME_PIXEL for stage in others):
+            if not (chain := Chain.of(run[start:stop], flow)):
                 break
-            chain, before = Chain([first, *others]), best[start].cost
-            each = [figures(stage) for stage in chain.stages]
+            each, before = _figures(chain, flow, threads, figures), best[start].cost
             cost, cut = _cheapest_cut(chain, each, threads, cheapest.cost - before)
             if before + cost < cheapest.cost:
                 cheapest = _Prefix(before + cost, cut, start)
@@ -77,14 +74,37 @@ class _Figures(NamedTuple):
     """What the search asks of a stage thousands of times."""
 
     cycles: float
-    weights: int  # In bytes, as is the output.
-    output: int
+    weights: int  # In bytes, as is the next.
+    held: int  # Of its output, if the band must stay in cache.
     height: int
+    fetching: float  # The cycles to read its inputs,
+    reread: int  # and the bytes of those that it reads for each panel.
 
-    @classmethod
-    def of(cls, stage: Stage) -> "_Figures":
-        output = stage.output
-        return cls(stage.cycles, WORD * stage.weight_words, output.bytes, output.shape.h)
+
+def _work(stage: Stage) -> tuple[float, int]:
+    return stage.cycles, WORD * stage.weight_words
+
+
+def _figures(
+    chain: Chain, flow: Flow, threads: int, work: Callable[[Stage], tuple[float, int]]
+) -> list[_Figures]:
+    members, seen, figures = set(chain.stages), set[Value](), []
+    for stage, source in zip(chain.stages, chain.sources, strict=True):
+        (cycles, weights), output, fetching = work(stage), stage.output, 0.0
+        for value in {source, *stage.side_inputs} - seen:
+            if value.root() not in chain.inner:
+                near = (w.output for w in members.intersection(flow.writers.get(stage, ())))
+                far = 1 - sum(part.shape.c for part in near if part.overlaps(value)) / value.shape.c
+                fetching += _traffic(value.bytes, threads) * max(far, 0)
+        if output.root() in chain.inner:
+            cycles, held = cycles + output.bytes / costs.NEAR / 4, output.root().bytes
+        else:
+            cycles += _traffic(output.bytes, threads)
+            held = 0 if members.isdisjoint(flow.readers[stage]) else output.bytes
+        reread = source.bytes if stage.window and not stage.channelwise else 0
+        seen |= {source, output}
+        figures.append(_Figures(cycles, weights, held, output.shape.h, fetching, reread))
+    return figures
 
 
 @dataclass(slots=True)
@@ -96,26 +116,17 @@ class _Load:
     strip: float = 0  # The largest.
 
 
-def _loads(
-    chain: Chain, figures: list[_Figures], heights: list[int], threads: int
-) -> tuple[_Load, _Load]:
+def _loads(chain: Chain, figures: list[_Figures], heights: list[int]) -> tuple[_Load, _Load]:
     """For one band: of the stages that do all channels, and of those that slices divide."""
-    whole, sliced, first = _Load(), _Load(), chain.stages[0]
-    for index, (cycles, weights, output, height) in enumerate(figures):
+    whole, sliced = _Load(), _Load()
+    for index, (cycles, weights, held, height, fetching, reread) in enumerate(figures):
         load = sliced if index >= chain.sliced_from else whole
-        rows = min(heights[index + 1] / height, 1)
+        rows = min(heights[index] / height, 1)
         load.cycles += cycles * rows + costs.CALL
         load.weights += weights
-        if index == len(figures) - 1:
-            load.cycles += _traffic(output, threads) * rows
-        else:
-            load.cycles += output * rows / costs.NEAR / 4
-            load.strip = max(load.strip, output * rows)
-    rows, source = heights[0] / first.source.shape.h, first.source.bytes
-    reader = sliced if first.channelwise and not chain.sliced_from else whole
-    reader.cycles += _traffic(source, threads) * rows
-    if first.window and not first.channelwise:  # Each panel reads the source again.
-        whole.strip = max(whole.strip, source * rows)
+        load.strip = max(load.strip, held * rows)
+        (whole if reread and index == chain.sliced_from else load).cycles += fetching * rows
+        whole.strip = max(whole.strip, reread * rows)
     return whole, sliced
 
 
@@ -128,11 +139,11 @@ def _cheapest_cut(
     best = math.inf, 1, 1
     for bands in costs.task_counts(-(-chain.height // chain.row_step), threads):
         heights = chain.heights(bands)
-        whole, sliced = _loads(chain, figures, heights, threads)
+        whole, sliced = _loads(chain, figures, heights)
         # Cutting finer only adds work, so the search ends when that, evenly shared, is too much.
         least = whole.cycles + sliced.cycles + costs.TASK
         least += (whole.weights + sliced.weights) / costs.NEAR / 2
-        if least * chain.height / heights[-1] / threads + costs.STEP > min(best[0], limit):
+        if least * figures[-1].height / heights[-1] / threads + costs.STEP > min(best[0], limit):
             break
         for slices, share in shares:
             weights = whole.weights + sliced.weights * share
@@ -153,4 +164,9 @@ def _cheapest_cut(
 
 def _traffic(size: int, threads: int) -> float:
     """The cycles to read or write a whole tensor of so many bytes, outside the strips."""
-    return size / (costs.NEAR if size < costs.CACHE // 2 * threads else costs.FAR)
+    return size / (costs.NEAR if size < _near_bytes(threads) else costs.FAR)
+
+
+def _near_bytes(threads: int) -> int:
+    """A smaller tensor stays in the cores' own caches from one step to the next."""
+    return costs.CACHE // 2 * threads

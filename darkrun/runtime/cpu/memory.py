@@ -96,6 +96,11 @@ class Value:
             value.parent, value.channel = root, channel
         return root
 
+    def overlaps(self, other: "Value") -> bool:
+        if self.root() is not other.root():
+            return False
+        return -self.shape.c < self.channel - other.channel < other.shape.c
+
     @property
     def view(self) -> View:
         root = self.root()

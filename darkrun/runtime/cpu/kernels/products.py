@@ -26,24 +26,37 @@ def define(vectors: int) -> None:
     add_products = add_word if BURST == 1 else add_burst
 
     @inline
-    def tiles(p: Products, rows: int, point: int, first: int, stop: int, ahead: FloatPtr, pace: int) -> FloatPtr:
+    def tiles(
+        p: Products, rows: int, point: int, first: int, stop: int, ahead: FloatPtr, pace: int
+    ) -> FloatPtr:
         weights = p.weights + point * (PANEL_HEADER + p.depth) * panel
         while first < stop:
             sums = full(0, most, vectors)
             if INPUT_OFFSET:
                 sums = full(load_block(weights, 0, 1, vectors), most, vectors)
-            row, x, k = weights + PANEL_HEADER * panel, p.x + (point * p.x_point + first * p.x_tile), 0
+            row, x, k = (
+                weights + PANEL_HEADER * panel,
+                p.x + (point * p.x_point + first * p.x_tile),
+                0,
+            )
             while True:
                 sums = add_products(sums, x, p.x_tile, row)
                 prefetch(ahead)
                 if twice:
                     prefetch(ahead + (BURST * pace >> 1))
-                row, ahead, k, x = row + BURST * panel, ahead + BURST * pace, k + BURST, pinned(x + BURST)
+                row, ahead, k, x = (
+                    row + BURST * panel,
+                    ahead + BURST * pace,
+                    k + BURST,
+                    pinned(x + BURST),
+                )
                 if k == p.depth:
                     break
             steps = broadcast(pinned(p.steps + (first * p.x_tile + point)), p.x_tile, most)
             sums = as_float(sums) * load_block(pinned(weights) + panel, 0, 1, vectors) * steps
-            store_rows(pinned(p.out + (point * p.out_point + first * p.out_tile)), p.out_tile, sums, rows)
+            store_rows(
+                pinned(p.out + (point * p.out_point + first * p.out_tile)), p.out_tile, sums, rows
+            )
             first += rows
         return ahead
 

@@ -6,7 +6,13 @@ with the transformed columns. Once they are used, it holds the shared ones, and 
 wait to be quantised.
 """
 
-from darkrun.runtime.cpu.kernels.calls import (FLOAT_VECTORS, LONGEST_SPAN, STEPS_ROOM, ExpandFilters, TransformInput)
+from darkrun.runtime.cpu.kernels.calls import (
+    FLOAT_VECTORS,
+    LONGEST_SPAN,
+    STEPS_ROOM,
+    ExpandFilters,
+    TransformInput,
+)
 from darkrun.runtime.cpu.kernels.functions import ROUNDER
 from darkrun.runtime.cpu.kernels.integers import INPUT_OFFSET, store_narrow
 from darkrun.runtime.cpu.kernels.quantizing import SMALLEST_STEP, first_lanes, fold, highest
@@ -15,7 +21,20 @@ from darkrun.runtime.cpu.kernels.transforms import multiplier
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
 from darkrun.runtime.native.scalars import stack_floats
-from darkrun.runtime.native.simd import (LANES, Block, broadcast, fma, full, last_rows, load, load_block, magnitude, maximum, store, store_block)
+from darkrun.runtime.native.simd import (
+    LANES,
+    Block,
+    broadcast,
+    fma,
+    full,
+    last_rows,
+    load,
+    load_block,
+    magnitude,
+    maximum,
+    store,
+    store_block,
+)
 
 INTEGERS = TARGET.bits < 32
 LARGEST_ROOM = STEPS_ROOM * LANES
@@ -35,7 +54,9 @@ def define_input(scheme: Scheme) -> None:
         return points
 
     @inline
-    def transform_columns(t: TransformInput, x: FloatPtr, top: int, left: int, j: int, vectors: int) -> None:
+    def transform_columns(
+        t: TransformInput, x: FloatPtr, top: int, left: int, j: int, vectors: int
+    ) -> None:
         """Those of one tile, from the ``j``-th."""
         start, stop = max(0, -top), min(t.rows, t.height - top)
         while j < t.columns:
@@ -50,7 +71,9 @@ def define_input(scheme: Scheme) -> None:
                 cells, out, vector = cells + LANES, out + part, vector + 1
             if INTEGERS and t.channels % LANES:
                 last = t.room + ((vectors - 1) * part + j * LANES)
-                store_block(last, row, first_lanes(load_block(last, row, span, 1), t.channels % LANES))
+                store_block(
+                    last, row, first_lanes(load_block(last, row, span, 1), t.channels % LANES)
+                )
             j += 1
 
     @inline
@@ -91,7 +114,10 @@ def define_input(scheme: Scheme) -> None:
             store(inverses + point, 1 / steps)
             point += LANES
         for i in range(t.rows):
-            scales, floats = broadcast(inverses + i * span, 1, span), t.room + (i * row + shared * LANES)
+            scales, floats = (
+                broadcast(inverses + i * span, 1, span),
+                t.room + (i * row + shared * LANES),
+            )
             integers, vector = out + i * span * t.out_point, 0
             while True:
                 rounded = fma(load_block(floats, LANES, span, 1), scales, ROUNDER + INPUT_OFFSET)
@@ -108,7 +134,9 @@ def define_input(scheme: Scheme) -> None:
             vectors = t.vectors if INTEGERS else min(t.vectors - first, FLOAT_VECTORS)
             top, column, known = t.top, t.first, 0
             for tile in range(t.tiles):
-                transform_columns(t, t.x + first * LANES, top, t.left + column * step, known, vectors)
+                transform_columns(
+                    t, t.x + first * LANES, top, t.left + column * step, known, vectors
+                )
                 out = t.out + (tile * t.out_tile + first * LANES)
                 if t.columns == span:
                     write(t, out, vectors, True)

@@ -15,7 +15,19 @@ from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, apart, inline, kernel
 from darkrun.runtime.native.intrinsics import emit_pinned, instruction, word
 from darkrun.runtime.native.scalars import stack_floats
-from darkrun.runtime.native.simd import (LANES, emit_load, emit_maximum, emit_store, load, load_block, maximum, pack, store, store_block, unpack)
+from darkrun.runtime.native.simd import (
+    LANES,
+    emit_load,
+    emit_maximum,
+    emit_store,
+    load,
+    load_block,
+    maximum,
+    pack,
+    store,
+    store_block,
+    unpack,
+)
 
 RECTIFY, SWISH, MISH = map(FUNCTIONS.index, ["rectify", "swish", "mish"])
 POINT = TARGET.panel * LANES  # From one point of a tile's products to the next.
@@ -47,7 +59,9 @@ def _pooled(builder: Any, rows: Iterator[list[Any]]) -> Iterator[list[Any]]:
         yield [reduce(lambda a, b: emit_maximum(builder, a, b), block) for block in blocks]
 
 
-def tile_writer(scheme: Scheme, *, rectified: bool = True, added: bool = False, pooled: bool = False) -> Callable[..., None]:
+def tile_writer(
+    scheme: Scheme, *, rectified: bool = True, added: bool = False, pooled: bool = False
+) -> Callable[..., None]:
     """An instruction for one vector of a whole tile. ``out`` and ``addend`` are pointers with the
     strides to the next pixel and line."""
 

@@ -107,6 +107,16 @@ class Stage:
         return rows_read(self.window, range(rows.start * self.zoom, rows.stop * self.zoom))
 
     @cached_property
+    def keeps_rows(self) -> bool:
+        """Whether each row of the output comes from its own share of the source's rows."""
+        share, rest = divmod(self.source.shape.h, self.output.shape.h)
+        if self.window is None or rest:
+            return False
+        return all(
+            self.rows_read(range(i, i + 1)) == range(i * share, i * share + share) for i in (0, 1)
+        )
+
+    @cached_property
     def rows_needed(self) -> Callable[[int], int]:
         """The most rows of the source that so many rows of the output need."""
         whole, height = self.source.shape.h, self.output.shape.h

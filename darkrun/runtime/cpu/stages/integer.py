@@ -18,8 +18,8 @@ from darkrun.runtime.cpu.packing import Packed, Packer, fold_into
 from darkrun.runtime.cpu.stages.base import Box, Stage
 from darkrun.runtime.cpu.stages.direct import Filtering
 from darkrun.runtime.cpu.stages.moving import zeros
-from darkrun.runtime.cpu.stages.winograd import Winograd, filter_transform, point_groups
 from darkrun.runtime.cpu.stages.tiles import Run
+from darkrun.runtime.cpu.stages.winograd import Winograd, filter_transform, point_groups
 from darkrun.runtime.native.abi import SCRATCH, Call, FloatPtr
 from darkrun.runtime.native.target import Target
 

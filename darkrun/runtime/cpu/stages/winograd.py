@@ -260,7 +260,8 @@ class Winograd(Filtering):
         vectors, bias = self.vectors(panel), self.bias_at(panel)
         for top, left, across, first, tiles, height, width, place in run.parts:
             arguments = TransformOutput(
-                *products.from_corner(0, place)[:2],
+                products.at(0, place),
+                products.pixel,
                 across,
                 first,
                 tiles,
@@ -297,9 +298,7 @@ def point_groups(groups: Groups, x: View, out: View) -> list[tuple[int, Planes]]
 
 
 @cache
-def _cut_arguments(
-    scheme: Scheme, height: int, width: int
-) -> tuple[int, int, FloatPtr, FloatPtr]:
+def _cut_arguments(scheme: Scheme, height: int, width: int) -> tuple[int, int, FloatPtr, FloatPtr]:
     """Those of ``TransformInput`` that describe a tile of this many outputs."""
     down, along = _cut_transform(scheme, height), _cut_transform(scheme, width)
     return scheme.reach(height), scheme.reach(width), down, along
