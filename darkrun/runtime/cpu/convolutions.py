@@ -11,7 +11,6 @@ from darkrun.runtime.cpu.algorithms import (
     suits_winograd,
 )
 from darkrun.runtime.cpu.balancing import Balanced, Balancer
-from darkrun.runtime.cpu.kernels.calls import STEM_TILE
 from darkrun.runtime.native.target import Target
 from darkrun.runtime.program.patterns import Fused, Matcher
 from darkrun.runtime.program.primitives import Activate, BinaryConv, Conv, Input
@@ -115,5 +114,4 @@ def _is_stem(program: Program, node: Node) -> bool:
         and source.shape.c <= 4
         and (op.window.size, op.window.dilation, op.groups) == ((3, 3), 1, 1)
         and op.window.stride in ((1, 1), (2, 2))
-        and node.shape.w >= STEM_TILE
     )

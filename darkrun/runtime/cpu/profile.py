@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkrun.runtime.cpu.kernels.calls import PANEL_HEADER, Matmul, matmul_variant
+from darkrun.runtime.cpu.kernels.calls import PANEL_HEADER, Matmul, MultiplyRows, matmul_variant
 from darkrun.runtime.cpu.memory import allocate
 from darkrun.runtime.cpu.plan import Plan
 from darkrun.runtime.cpu.stages.base import Stage
@@ -81,8 +81,10 @@ class _Probe:
         depth, lines = min(256, _WEIGHT_WORDS // width), 1000
         x = FloatPtr.slot(SCRATCH)
         out, weights = x + _INPUT_WORDS, x + _INPUT_WORDS + _OUTPUT_WORDS
-        arguments = Matmul(x, depth, 0, out, width, 0, rows, lines, weights, depth, bias=weights)
-        task = [Call(arguments, matmul_variant(target.panel, light=target.bits == 32))]
+        operands = x, depth, 0, out, width, 0, rows, lines, weights, depth
+        task = [Call(MultiplyRows(*operands, weights), target.panel)]
+        if target.bits == 32:
+            task = [Call(Matmul(*operands, bias=weights), matmul_variant(target.panel, light=True))]
         self._tape = Tape([[task] * 4 * threads], target)
         words = _INPUT_WORDS + _OUTPUT_WORDS + (PANEL_HEADER + depth) * width
         self._scratch = [allocate(words) for _ in range(threads)]

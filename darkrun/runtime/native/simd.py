@@ -235,11 +235,15 @@ def last_rows(builder: Any, block: Any, count: int) -> Any:
 @instruction(lambda block: block)
 def transpose(builder: Any, block: Any) -> Any:
     """Transposes the square of floats in a column of ``LANES`` vectors."""
-    rows, half = [row[0] for row in unpack(builder, block)], LANES // 2
-    low = [lane for i in range(half) for lane in (i, LANES + i)]
-    masks = INTS(low), INTS([lane + half for lane in low])
-    for _ in range(LANES.bit_length() - 1):  # Interleaving the halves this often transposes.
-        rows = [
-            builder.shuffle_vector(rows[i], rows[i + half], m) for i in range(half) for m in masks
-        ]
+    rows = [row[0] for row in unpack(builder, block)]
+    # Shuffles are quickest that keep to groups of four lanes, or move such groups whole.
+    low = [first + lane for first in range(0, LANES, 4) for lane in (0, LANES, 1, LANES + 1)]
+    masks = INTS(low), INTS([lane + 2 for lane in low])
+    for _ in range(2):  # Interleaving the halves twice transposes each square of four.
+        pairs = [(i, i + 2) for i in range(LANES) if i % 4 < 2]
+        rows = [builder.shuffle_vector(rows[i], rows[j], m) for i, j in pairs for m in masks]
+    halves = [INTS([lane for lane in range(2 * LANES) if lane // 4 % 2 == odd]) for odd in (0, 1)]
+    for _ in range(LANES.bit_length() - 3):  # Then the squares change places.
+        pairs = [(i, i + 4) for i in range(LANES) if i % 8 < 4]
+        rows = [builder.shuffle_vector(rows[i], rows[j], m) for m in halves for i, j in pairs]
     return pack(builder, [[row] for row in rows])

@@ -53,7 +53,7 @@ def narrow(request, target):
 
 
 def quantize(rows, levels, symmetric=False):
-    """The twin of ``quantize_rows``: the integers before rounding, the steps and the zeros."""
+    """The twin of both quantisers: the integers before rounding, the steps and the zeros."""
     high, low = np.maximum(rows.max(-1), 0), np.minimum(rows.min(-1), 0)
     if symmetric:
         low = -(high := np.maximum(high, -low))
@@ -88,8 +88,8 @@ def multiply(rows, steps, zeros, weights, scales):
     return (rows - zeros[:, None]) @ weights * steps[:, None] * scales
 
 
-def integers_of(rows, target):
-    stored = rows[..., ROW_HEADER:].view("u1" if target.input_offset else f"i{target.bits // 8}")
+def integers_of(rows, target, header=ROW_HEADER):
+    stored = rows[..., header:].view("u1" if target.input_offset else f"i{target.bits // 8}")
     return stored.astype(np.int64) - target.input_offset
 
 
@@ -146,22 +146,24 @@ def test_quantizing_windows(narrow, guards, rng):
 
 
 def test_quantizing_tiles(narrow, guards, rng):
+    """Two tiles, of which the second takes over the columns that they share."""
     for scheme in schemes_for(narrow.bits):
         span, channels, inputs = scheme.span, 37, scheme.matrices().inputs
         pixel, levels = narrow.padded(channels), input_levels(channels, narrow)
-        x = nans((span, span, pixel), guards)
-        x[..., :channels] = rng.normal(size=(span, span, channels))
-        staging = nans((scheme.points, pixel), guards)
-        out = nans((scheme.points, row_words(1, channels, narrow)), guards)
-        source = FloatPtr.to(x), pixel, span * pixel, span, span
-        tiles = 0, 0, 1, 0, 1, pixel // narrow.lanes, FloatPtr.to(out), 0, out.shape[1]
-        unused = 0, 0, 0, 0, FloatPtr(0), FloatPtr(0)
-        own = FloatPtr.to(staging), pixel, channels, levels
-        call(calls.TransformInput(*source, *tiles, *unused, *own), narrow, scheme.variant)
-        points = np.einsum("pi,ijc,qj->pqc", inputs, x[..., :channels], inputs)
-        want, steps, _ = quantize(points.reshape(-1, channels), levels, symmetric=True)
-        assert_nearest(integers_of(out, narrow)[:, :channels], want)
-        assert_allclose(out[:, 0], steps, rtol=1e-5)
+        x = nans((span, span + scheme.step, pixel), guards)
+        x[..., :channels] = rng.normal(size=(*x.shape[:2], channels))
+        room, words = nans((scheme.room, pixel), guards), narrow.words(pixel)
+        out = nans((2, scheme.points * words + narrow.padded(scheme.points)), guards)
+        source = FloatPtr.to(x), pixel, x[0].size, *x.shape[:2]
+        tiles = 0, 0, 2, 0, 2, pixel // narrow.lanes, FloatPtr.to(out), out.shape[1], words
+        own = span, span, FloatPtr(0), FloatPtr(0), FloatPtr.to(room), channels, levels
+        call(calls.TransformInput(*source, *tiles, *own), narrow, scheme.variant)
+        for got, cells in zip(out, [x[:, :span], x[:, -span:]], strict=True):
+            points = np.einsum("pi,ijc,qj->pqc", inputs, cells[..., :channels], inputs)
+            want, steps, _ = quantize(points.reshape(-1, channels), levels, symmetric=True)
+            rows, got_steps = np.split(got, [scheme.points * words])
+            assert_nearest(integers_of(rows.reshape(-1, words), narrow, 0)[:, :channels], want)
+            assert_allclose(got_steps[: scheme.points], steps, rtol=1e-5)
 
 
 @pytest.mark.parametrize("depth", [4, 20, 2048, LONGEST_SUM])
@@ -194,13 +196,13 @@ def test_every_tile_height_and_panel_width(narrow, guards, rng):
             rows = guarded(run_quantize(x, depth, 1, narrow, guards)[0][:pixels], guards)
             integers, out = integers_of(rows, narrow)[:, :depth], nans((pixels, width), guards)
             views = FloatPtr.to(rows), rows.shape[1], 0, FloatPtr.to(out), width, 0
-            product = calls.Matmul(*views, pixels, 1, FloatPtr.to(panel), narrow.words(depth))
-            call(product, narrow, vectors)
-            assert_close(
-                out, multiply(integers, rows[:, 0], 0 * rows[:, 1], weights, panel[1]), 1e-6
-            )
-            call(product._replace(start=calls.FROM_BIAS, bias=FloatPtr.to(bias)), narrow, vectors)
+            own = pixels, 1, FloatPtr.to(panel), narrow.words(depth)
+            call(calls.MultiplyRows(*views, *own, FloatPtr.to(bias)), narrow, vectors)
             assert_close(out, multiply(integers, *rows.T[:2], weights, panel[1]) + bias, 1e-6)
+            tiles = views[0] + ROW_HEADER, *views[1:]
+            call(calls.MultiplyTiles(*tiles, *own, views[0]), narrow, vectors)
+            want = multiply(integers, rows[:, 0], 0 * rows[:, 1], weights, panel[1])
+            assert_close(out, want, 1e-6)
 
 
 def test_direct_layers(check, narrow, monkeypatch):

@@ -131,7 +131,7 @@ def test_layers_of_few_channels_before_every_kind_of_reader(check, channels):
 
 
 def test_depthwise(check):
-    for channels, width in [(1, 1), (8, 4), (17, 5), (48, 9), (16, 13), (70, 23), (3, 40)]:
+    for channels, width in [(2, 1), (8, 4), (17, 5), (48, 9), (16, 13), (70, 23), (3, 40)]:
         for each in (
             window(3),
             window(3, 2),

@@ -8,20 +8,16 @@ from darkrun.runtime.native.abi import FloatPtr, IntPtr, defined_in
 FUNCTIONS = tuple("rectify clip step logistic tanh swish mish exp floor power".split())
 TUNED_FUNCTIONS = ("logistic", "swish", "mish")  # Each has a variant of ``Map`` to itself.
 OPERATIONS = ("add", "multiply", "divide", "maximum")
-SLIDING = ((3, 1), (3, 2), (5, 1))  # The window's columns and stride, of each variant of ``Slide``.
-STEM_TILE = 6
+SLIDING = ((3, 1), (3, 2), (5, 1))  # The window's side and stride, of each variant of ``Slide``.
+STEM_SUMS = 12  # The vectors in a tile of ``Stem``.
 
 
-@defined_in("matmul", bits=(32, 16, 8))
+@defined_in("matmul")
 class Matmul(NamedTuple):
     """``out = rectify(start + Σ x·w) + addend`` for one panel of filters.
 
     The sum runs over ``tap_rows`` × ``tap_columns`` runs of ``depth`` adjacent inputs, which makes
     it a direct convolution with no packing of the input.
-
-    On integers there is one tap, ``x`` holds ``Quantize``'s rows, ``weights`` is a panel from
-    ``QuantizePanel``, and ``depth`` counts words, in whole bursts. Rows with zeros of their own
-    need ``FROM_BIAS``.
     """
 
     x: FloatPtr
@@ -52,9 +48,35 @@ class Matmul(NamedTuple):
 FROM_ZERO, FROM_BIAS, FROM_OUT = range(3)
 
 
-@defined_in("products", bits=(16, 8))
-class Products(NamedTuple):
-    """For each point, the tiles that ``TransformInput`` quantised by one panel of weights."""
+def matmul_variant(vectors: int, *, light: bool = False) -> int:
+    """The light form starts from the bias, has one tap and fetches nothing: for short sums."""
+    return 10 * light + vectors
+
+
+@defined_in("integer_matmul", bits=(16, 8))
+class MultiplyRows(NamedTuple):
+    """``out = rectify(bias + Σ x·w) + addend``, for the rows of ``Quantize`` and one panel."""
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    weights: FloatPtr  # From ``QuantizePanel``.
+    depth: int  # In words, which make whole bursts.
+    bias: FloatPtr
+    slope: float = 1
+    addend: FloatPtr = FloatPtr(0)
+    addend_pixel: int = 0  # 0 if there is none.
+    addend_line: int = 0
+
+
+@defined_in("integer_matmul", bits=(16, 8))
+class MultiplyTiles(NamedTuple):
+    """Winograd's products, of the tiles that ``TransformInput`` quantised and one panel."""
 
     x: FloatPtr
     x_tile: int
@@ -64,14 +86,9 @@ class Products(NamedTuple):
     out_point: int
     tiles: int
     points: int
-    weights: FloatPtr  # From ``QuantizePanel``.
-    depth: int  # In words, which make whole bursts.
+    weights: FloatPtr
+    depth: int
     steps: FloatPtr  # [tile][point], with the tiles as far apart as in ``x``.
-
-
-def matmul_variant(vectors: int, *, light: bool = False) -> int:
-    """The light form starts from the bias, has one tap and fetches nothing: for short sums."""
-    return 10 * light + vectors
 
 
 @defined_in("quantize", bits=(16, 8))
@@ -197,28 +214,28 @@ class PackSigns(NamedTuple):
 class Stem(NamedTuple):
     """A 3×3 convolution of padded planes, for two vectors of filters or one.
 
-    The variant is that number. With pooling, ``pixels`` and ``lines`` count the pooled output.
+    The variant is that number. With pooling, ``pixels`` and ``lines`` count the pooled output, and
+    the weights have four transformed rows.
 
-    On int16, the lines under a row of output share a scale. They are taken in pairs, and
-    ``weights`` is a panel from ``QuantizePanel`` of [pair][column]. A line is whole vectors.
+    On int16, all that lies under a row of output shares a scale, and ``weights`` is a panel from
+    ``QuantizePanel``, in the order in which the kernel pairs its inputs.
     """
 
-    x: FloatPtr
-    x_line: int
-    x_plane: int
+    x: FloatPtr  # [row][plane][column]
+    x_line: int  # An even number of vectors, and no shorter than what a tile reads.
     planes: int
     out: FloatPtr
     out_pixel: int
     out_line: int
     pixels: int
     lines: int
-    weights: FloatPtr  # [plane][row][column][panel]
+    weights: FloatPtr  # [row][plane][column][panel]
     bias: FloatPtr
     slope: float
     stride: int  # 1 or 2.
     pooled: int  # Only at stride 1.
     levels: int
-    room: FloatPtr  # For two rows' pairs of lines.
+    room: FloatPtr  # For eight rows of ``x``.
 
 
 @defined_in("depthwise")
@@ -244,7 +261,10 @@ class Depthwise(NamedTuple):
 
 @defined_in("sliding")
 class Slide(NamedTuple):
-    """As ``Depthwise``, for the windows in ``SLIDING``. The variant is the index there."""
+    """As ``Depthwise``, for the windows in ``SLIDING``. The variant is the index there.
+
+    Half a window of padding is implied, which spares a padded copy.
+    """
 
     x: FloatPtr
     x_pixel: int  # From one pixel to the next.
@@ -256,9 +276,10 @@ class Slide(NamedTuple):
     lines: int
     vectors: int
     weights: FloatPtr
-    tap_rows: int
-    tap_row_stride: int
     slope: float
+    height: int
+    width: int
+    top: int  # Where the first window starts.
 
 
 @defined_in("winograd_input", bits=(32, 16, 8))
@@ -349,6 +370,7 @@ class Map(NamedTuple):
     a: float
     b: float
     spare: FloatPtr
+    spared: int  # Whether there are any such.
 
 
 @defined_in("elementwise")

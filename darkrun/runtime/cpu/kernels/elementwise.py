@@ -5,6 +5,7 @@ from collections.abc import Callable
 from darkrun.runtime.cpu.kernels import functions
 from darkrun.runtime.cpu.kernels.calls import FUNCTIONS, OPERATIONS, TUNED_FUNCTIONS, Map, Zip
 from darkrun.runtime.native.entry import inline, kernel
+from darkrun.runtime.native.intrinsics import pinned
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
@@ -55,18 +56,28 @@ def define_map(fixed: int) -> None:
     together = 4 if fixed else 1
     compute = only(getattr(functions, FUNCTIONS[fixed])) if fixed else apply
 
-    def map_values(m: Map) -> None:
+    @inline
+    def pixels(m: Map, spared: bool) -> None:
         for line in range(m.lines):
             pixel = 0
             while pixel < m.pixels:
                 x = m.x + (line * m.x_line + pixel * m.x_pixel)
                 out = m.out + (line * m.out_line + pixel * m.out_pixel)
-                several = pixel + together <= m.pixels  # Else all of them are this one.
-                for lane in range(0, m.vectors * LANES, LANES):
-                    v = load_block(x + lane, several * m.x_pixel, together, 1)
-                    y = if_greater(load(m.spare + lane), 0, v, compute(m.function, v, m.a, m.b))
-                    store_block(out + lane, several * m.out_pixel, y)
+                several, lane = pixel + together <= m.pixels, 0  # Else all of them are this one.
+                while lane < m.vectors * LANES:
+                    v = load_block(pinned(x + lane), several * m.x_pixel, together, 1)
+                    y = compute(m.function, v, m.a, m.b)
+                    if spared:
+                        y = if_greater(load(m.spare + lane), 0, v, y)
+                    store_block(pinned(out + lane), several * m.out_pixel, y)
+                    lane += LANES
                 pixel += together if several else 1
+
+    def map_values(m: Map) -> None:
+        if m.spared:
+            pixels(m, True)
+        else:
+            pixels(m, False)
 
     kernel(map_values, fixed)
 

@@ -37,8 +37,7 @@ def _dot_plain(builder: Any, x: Any, w: Any, sums: Any) -> Any:
     return sums
 
 
-@lanewise
-def dot(builder: Any, x: Any, w: Any, sums: Any) -> Any:
+def emit_dot(builder: Any, x: Any, w: Any, sums: Any) -> Any:
     """To each lane's sum, add the products of the integers in that lane of ``x`` and of ``w``."""
     x, w, sums = (
         builder.bitcast(x, FACTORS),
@@ -54,6 +53,24 @@ def dot(builder: Any, x: Any, w: Any, sums: Any) -> Any:
     else:
         sums = _dot_plain(builder, x, w, sums)
     return builder.bitcast(sums, FLOATS)
+
+
+dot = lanewise(emit_dot)
+
+
+def _on_sums(operation: str) -> Any:
+    """An instruction for sums of this arithmetic, whether they are integers or floats."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        if BITS == 32:
+            return getattr(builder, f"f{operation}")(a, b)
+        result = getattr(builder, operation)(builder.bitcast(a, INTS), builder.bitcast(b, INTS))
+        return builder.bitcast(result, FLOATS)
+
+    return lanewise(emit)
+
+
+plus, minus = _on_sums("add"), _on_sums("sub")
 
 
 @instruction(lambda x, stride, weights, sums: sums)
@@ -104,11 +121,10 @@ def push_factor(builder: Any, factors: Any, rounded: Any) -> Any:
 
 
 @instruction(lambda *_: types.none)
-def store_narrow(builder: Any, pointer: Any, stride: Any, place: Any, column: Any) -> None:
-    """The low bits of each lane, from the ``place``-th integer of rows ``stride`` words apart."""
+def store_narrow(builder: Any, pointer: Any, stride: Any, column: Any) -> None:
+    """The low bits of each lane, in rows ``stride`` words apart."""
     narrow = ir.VectorType(FACTORS.element, LANES)
     for i, (vector,) in enumerate(unpack(builder, column)):
         row = builder.gep(pointer, [builder.mul(word(stride), word(i))])
-        at = builder.gep(builder.bitcast(row, FACTORS.element.as_pointer()), [word(place)])
         integers = builder.trunc(builder.bitcast(vector, INTS), narrow)
-        builder.store(integers, builder.bitcast(at, narrow.as_pointer()), align=1)
+        builder.store(integers, builder.bitcast(row, narrow.as_pointer()), align=1)

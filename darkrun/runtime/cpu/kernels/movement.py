@@ -2,6 +2,7 @@
 
 from darkrun.runtime.cpu.kernels.calls import Copy, PackPanel, Pooling, Select, Transpose
 from darkrun.runtime.native.entry import inline, kernel
+from darkrun.runtime.native.intrinsics import pinned
 from darkrun.runtime.native.scalars import stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
@@ -56,8 +57,8 @@ def transpose_lines(t: Transpose) -> None:
         for column in range(0, t.columns, LANES):
             for row in range(0, t.rows, LANES):  # The last squares overlap those before.
                 i, j = min(row, t.rows - LANES), min(column, t.columns - LANES)
-                square = load_block(x + (i * t.x_row + j), t.x_row, LANES, 1)
-                store_block(out + (j * t.out_row + i), t.out_row, transpose(square))
+                square = load_block(pinned(x + (i * t.x_row + j)), t.x_row, LANES, 1)
+                store_block(pinned(out + (j * t.out_row + i)), t.out_row, transpose(square))
 
 
 @kernel

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from numba.core import cgutils
+
 from darkrun.runtime.cpu.kernels.calls import SLIDING, Slide
 from darkrun.runtime.native.entry import inline, kernel
-from darkrun.runtime.native.intrinsics import instruction
+from darkrun.runtime.native.intrinsics import instruction, pinned, word
 from darkrun.runtime.native.simd import (
+    FLOATS,
     LANES,
     emit_fma,
     full,
@@ -13,50 +16,70 @@ from darkrun.runtime.native.simd import (
     load_block,
     maximum,
     pack,
-    store_rows,
+    store_block,
     unpack,
 )
 
-TILE = 10
 
+def tile_loop(columns: int, stride: int, tile: int) -> Any:
+    margin, reach = columns // 2, (tile - 1) * stride + columns
 
-def define(variant: int, columns: int, stride: int) -> None:
-    reach = (TILE - 1) * stride + columns
-
-    @instruction(lambda inputs, taps, sums: sums)
-    def add_row(builder: Any, inputs: Any, taps: Any, sums: Any) -> Any:
-        """Input by input, so that few registers are alive."""
+    @instruction(lambda x, pixel, start, stop, taps, sums: sums)
+    def add_row(
+        builder: Any, x: Any, pixel: Any, start: Any, stop: Any, taps: Any, sums: Any
+    ) -> Any:
+        """Input by input, so that few registers are alive. Those outside the row are zeros."""
+        zeros = builder.module.globals.get("zeros")
+        zeros = zeros or cgutils.global_constant(builder, "zeros", FLOATS(None))
         weights, totals = unpack(builder, taps)[0], [row[0] for row in unpack(builder, sums)]
-        for place, (vector,) in enumerate(unpack(builder, inputs)):
-            for pixel in range(TILE):
-                if 0 <= (tap := place - pixel * stride) < columns:
-                    totals[pixel] = emit_fma(builder, vector, weights[tap], totals[pixel])
+        for place in range(reach):
+            at = builder.bitcast(builder.gep(x, [builder.mul(pixel, word(place))]), zeros.type)
+            if place < margin:
+                at = builder.select(builder.icmp_signed(">=", word(place), start), at, zeros)
+            if place >= reach - margin:
+                at = builder.select(builder.icmp_signed("<", word(place), stop), at, zeros)
+            vector = builder.load(at, align=4, typ=FLOATS)
+            for index in range(tile):
+                if 0 <= (tap := place - index * stride) < columns:
+                    totals[index] = emit_fma(builder, vector, weights[tap], totals[index])
         return pack(builder, [[total] for total in totals])
 
     @inline
-    def tiles(s: Slide, pixels: int) -> None:
-        """``pixels`` is a constant in each call, so LLVM drops the sums that are not stored."""
+    def tiles(s: Slide) -> None:
         for line in range(s.lines):
-            for start in range(0, s.pixels, pixels):
-                pixel = min(start, s.pixels - pixels)  # The last tile overlaps the one before.
-                corner = s.x + (line * s.x_line + pixel * stride * s.x_pixel)
+            top = s.top + line * stride
+            first, last, start = max(0, -top), min(columns, s.height - top), 0
+            while start < s.pixels:
+                pixel = min(start, s.pixels - tile)  # The last tile overlaps the one before.
+                left = pixel * stride - margin
+                corner = s.x + ((top + first) * s.x_line + left * s.x_pixel)
                 out, weights = s.out + (line * s.out_line + pixel * s.out_pixel), s.weights
                 for _ in range(s.vectors):
-                    x, sums, weights = corner, full(load(weights), TILE, 1), weights + LANES
-                    for _ in range(s.tap_rows):
-                        taps = load_block(weights, 0, 1, columns)
-                        sums = add_row(load_block(x, s.x_pixel, reach, 1), taps, sums)
-                        x, weights = x + s.tap_row_stride, weights + columns * LANES
-                    store_rows(out, s.out_pixel, maximum(sums * s.slope, sums), pixels)
+                    x, sums, i = corner, full(load(weights), tile, 1), first
+                    while True:
+                        taps = load_block(weights + (1 + i * columns) * LANES, 0, 1, columns)
+                        sums = add_row(pinned(x), s.x_pixel, -left, s.width - left, taps, sums)
+                        x, i = x + s.x_line, i + 1
+                        if i == last:
+                            break
+                    store_block(pinned(out), s.out_pixel, maximum(sums * s.slope, sums))
                     corner, out = corner + LANES, out + LANES
+                    weights = weights + (1 + columns * columns) * LANES
+                start += tile
+
+    return tiles
+
+
+def define(variant: int, columns: int, stride: int) -> None:
+    tens, sevens, ones = (tile_loop(columns, stride, tile) for tile in (10, 7, 1))
 
     def slide(s: Slide) -> None:
-        if s.pixels >= TILE and -s.pixels % TILE <= -s.pixels % 7 + 2:  # The lesser overlap.
-            tiles(s, TILE)
+        if s.pixels >= 10 and -s.pixels % 10 <= -s.pixels % 7 + 2:  # The lesser overlap.
+            tens(s)
         elif s.pixels >= 7:
-            tiles(s, 7)
+            sevens(s)
         else:
-            tiles(s, 1)
+            ones(s)
 
     kernel(slide, variant)
 

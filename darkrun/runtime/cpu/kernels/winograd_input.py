@@ -14,12 +14,13 @@ from darkrun.runtime.cpu.kernels.calls import (
     TransformInput,
 )
 from darkrun.runtime.cpu.kernels.functions import ROUNDER
-from darkrun.runtime.cpu.kernels.integers import INPUT_OFFSET, store_narrow
+from darkrun.runtime.cpu.kernels.integers import INPUT_OFFSET, PER_WORD, store_narrow
 from darkrun.runtime.cpu.kernels.quantizing import SMALLEST_STEP, first_lanes, fold, highest
 from darkrun.runtime.cpu.kernels.schemes import Scheme, schemes_for
 from darkrun.runtime.cpu.kernels.transforms import multiplier
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
+from darkrun.runtime.native.intrinsics import pinned
 from darkrun.runtime.native.scalars import stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
@@ -65,7 +66,7 @@ def define_input(scheme: Scheme) -> None:
             if inside and stop - start == span:
                 while vector < vectors:
                     store_block(out, row, times(load_block(cells, t.x_line, span, 1)))
-                    cells, out, vector = cells + LANES, out + part, vector + 1
+                    cells, out, vector = pinned(cells + LANES), out + part, vector + 1
             while vector < vectors:
                 store_block(out, row, weigh(t.down, cells, t.x_line, start, stop * inside))
                 cells, out, vector = cells + LANES, out + part, vector + 1
@@ -90,7 +91,8 @@ def define_input(scheme: Scheme) -> None:
             vector = 0
             while vector < vectors:
                 points = row_of_points(t, t.room + (vector * part + i * row), whole)
-                store_block(out + (i * span * t.out_point + vector * LANES), t.out_point, points)
+                there = pinned(out + (i * span * t.out_point + vector * LANES))
+                store_block(there, t.out_point, points)
                 vector += 1
 
     @inline
@@ -121,7 +123,8 @@ def define_input(scheme: Scheme) -> None:
             integers, vector = out + i * span * t.out_point, 0
             while True:
                 rounded = fma(load_block(floats, LANES, span, 1), scales, ROUNDER + INPUT_OFFSET)
-                store_narrow(integers, t.out_point, vector * LANES, rounded)
+                store_narrow(integers, t.out_point, rounded)
+                integers = pinned(integers + LANES // PER_WORD)
                 floats, vector = floats + part, vector + 1
                 if vector == vectors:
                     break

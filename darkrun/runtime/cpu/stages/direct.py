@@ -10,12 +10,13 @@ from darkrun.runtime.cpu import costs
 from darkrun.runtime.cpu.kernels import calls
 from darkrun.runtime.cpu.memory import WORD, View, allocate
 from darkrun.runtime.cpu.packing import Packed, Packer, fold_into, with_vectors
-from darkrun.runtime.cpu.stages.base import Box, Stage
+from darkrun.runtime.cpu.stages.base import Box, Stage, clipped
 from darkrun.runtime.native.abi import NULL, Call, FloatPtr
 from darkrun.runtime.program.filters import Filters
 
 LIGHT_BYTES = 128 << 10  # Fewer weights than this are not worth the instructions to prefetch them.
 NO_ADDEND = View(NULL, 0, 0)
+_SLIDING = [Window.square(side, (n, n), side - 1) for side, n in calls.SLIDING]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -79,7 +80,7 @@ class Filtering(Stage):
         return [range(first, min(first + step, channels.stop)) for first in channels[::step]]
 
     def prepare(self, packer: Packer) -> None:
-        form = self.label, self.target, self.channel_step
+        form = self.label, self.target, self.channel_step, self.weight_words
         self.packed = packer.get(self.filters, form, lambda: self.pack(packer))
 
     def pack(self, packer: Packer) -> Packed:
@@ -198,8 +199,11 @@ class Direct(Filtering):
 
 class Depthwise(Filtering):
     name = "depthwise"
-    padded = True
     channelwise = True
+
+    @cached_property
+    def padded(self) -> bool:  # type: ignore[override]
+        return self.window not in _SLIDING
 
     @property
     def channel_step(self) -> int:
@@ -219,12 +223,18 @@ class Depthwise(Filtering):
         return packed
 
     def calls(self, box: Box) -> Iterator[Call]:
-        planes = self.planes(box, box.channels.start, box.channels.start)
+        first = box.channels.start
         own = self.vectors(box.channels), self.weights_at(box.channels)
-        taps, across = self.taps(box.x), (self.window.size[1], self.window.stride[1])
-        if self.window.dilation == 1 and across in calls.SLIDING:
-            views = planes[0], box.x.pixel, *planes[2:]  # This kernel takes the stride itself.
-            arguments = calls.Slide(*views, *own, *taps[:2], self.slope)
-            yield Call(arguments, calls.SLIDING.index(across), self.target)
-        else:
+        if self.padded:
+            planes, taps = self.planes(box, first, first), self.taps(box.x)
             yield Call(calls.Depthwise(*planes, *own, *taps, self.slope), target=self.target)
+            return
+        wanted, (_, height, width) = self.rows_read(box.rows), self.source.shape
+        held = clipped(wanted, height)
+        views = *box.x.rows_from(held.start, first), *box.out.rows_from(box.rows.start, first)
+        size, source = (
+            (self.output.shape.w, len(box.rows)),
+            (len(held), width, wanted.start - held.start),
+        )
+        arguments = calls.Slide(*views, *size, *own, self.slope, *source)
+        yield Call(arguments, _SLIDING.index(self.window), self.target)

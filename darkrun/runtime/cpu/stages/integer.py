@@ -143,20 +143,10 @@ class IntegerDirect(Filtering):
 
     def calls(self, box: Box) -> Iterator[Call]:
         planes = self.planes(box, 0, 0)
-        for panel, (added, added_pixel, added_line) in self.with_addends(box):
-            arguments = calls.Matmul(
-                *planes[:3],
-                planes[3] + panel.start,
-                *planes[4:],
-                self.weights_at(panel),
-                self.source.shape.c,
-                start=calls.FROM_BIAS,
-                bias=self.bias_at(panel),
-                slope=self.slope,
-                addend=added,
-                addend_pixel=added_pixel,
-                addend_line=added_line,
-            )
+        for panel, addend in self.with_addends(box):
+            views = *planes[:3], planes[3] + panel.start, *planes[4:]
+            own = self.weights_at(panel), self.source.shape.c, self.bias_at(panel), self.slope
+            arguments = calls.MultiplyRows(*views, *own, *addend)
             yield Call(arguments, self.vectors(panel), self.target)
 
 
@@ -203,5 +193,5 @@ class IntegerWinograd(Winograd):
         each = self.panel_rows * vectors * self.target.lanes
         for point, views in point_groups(run.groups, x, out):
             steps = views[0] + ((self.scheme.points - point) * x.line + point)
-            arguments = calls.Products(*views, first + point * each, self.depth, steps)
+            arguments = calls.MultiplyTiles(*views, first + point * each, self.depth, steps)
             yield Call(arguments, vectors, self.target)

@@ -29,7 +29,8 @@ class Activation(Stage):
 
     def calls(self, box: Box) -> Iterator[Call]:
         first, function = box.channels.start, calls.FUNCTIONS.index(self.op.function)
-        details = function, self.op.a, self.op.b, FloatPtr.to(self._spare) + first
+        spare = FloatPtr.to(self._spare) + first, bool(self.op.spare)
+        details = function, self.op.a, self.op.b, *spare
         arguments = calls.Map(*self.planes(box, first, first), self.vectors(box.channels), *details)
         yield Call(arguments, function if self.op.function in calls.TUNED_FUNCTIONS else 0)
 

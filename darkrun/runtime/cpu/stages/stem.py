@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from darkrun.runtime.cpu.kernels import calls
-from darkrun.runtime.cpu.memory import lengthened, whole_lines
-from darkrun.runtime.cpu.packing import Packed, Packer, fold_into
+from darkrun.runtime.cpu.memory import LINE, lengthened
+from darkrun.runtime.cpu.packing import Packed, Packer
 from darkrun.runtime.cpu.stages.base import Box, clipped
 from darkrun.runtime.cpu.stages.direct import Filtering
 from darkrun.runtime.cpu.stages.integer import (
@@ -17,6 +17,10 @@ from darkrun.runtime.cpu.stages.integer import (
 )
 from darkrun.runtime.cpu.stages.moving import zeros
 from darkrun.runtime.native.abi import Call, FloatPtr
+from darkrun.support.arrays import Floats
+
+# From a filter's three rows to Winograd's four, in the order of the kernel's.
+_TO_POINTS = np.array([[0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [1, 0, 0], [0, 0, 1]], np.float32)
 
 
 class Stem(Filtering):
@@ -29,50 +33,68 @@ class Stem(Filtering):
         return 2 * self.target.lanes
 
     @property
-    def cycles(self) -> float:
-        return super().cycles * self.zoom**2
+    def _words(self) -> int:
+        """Of one filter."""
+        groups, lines = (4, 1) if self.pooled else (1, 3)
+        return groups * self.target.words(3 * lines * self.source.shape.c)
+
+    @property
+    def weight_words(self) -> int:
+        return self.target.padded(self.channels) * self._words
 
     @property
     def multiplies(self) -> int:
-        return super().multiplies * self.zoom**2
+        return self.output.shape.size * self.zoom * self._words * self.target.per_word
 
     @property
-    def _pairs(self) -> int:
-        """Of the lines under a row of output, as integers take them."""
-        return -(-3 * self.source.shape.c // 2)
+    def cycles(self) -> float:
+        each = self._words * self.target.per_word * self.target.lanes / self.target.multiply_rate
+        return (each + 2 * self.effort) * self.zoom * self.output_vectors
 
     @property
     def _line(self) -> int:
-        return whole_lines(self.window.padded(self.source.shape).w)
+        width = max(self.window.padded(self.source.shape).w, 2 * calls.STEM_SUMS + 1)
+        return -(-width // (2 * LINE)) * 2 * LINE
 
     def room(self, rows: int) -> int:
-        return (self.source.shape.c * len(self.rows_read(range(rows))) + 1) * self._line
+        return (len(self.rows_read(range(rows))) + 8) * self.source.shape.c * self._line
+
+    def _terms(self) -> Floats:
+        """The weights as [group][line][column][filter]."""
+        rows = self.filters.folded().transpose(2, 1, 3, 0)
+        if not self.pooled:
+            return rows.reshape(1, -1, 3, self.channels)
+        with np.errstate(all="ignore"):
+            points: Floats = np.einsum("pr,r...->p...", _TO_POINTS, rows)
+        return points
+
+    def _panels_of(self, terms: Floats) -> Iterator[tuple[range, Floats]]:
+        for panel in self.panels(range(self.channels)):
+            yield panel, lengthened(terms[..., panel], self.target.padded(len(panel))).ravel()
 
     def pack(self, packer: Packer) -> Packed:
         packed = self.empty()
-        for panel in self.panels(range(self.channels)):
-            out, width = self.weights_at(panel, packed), self.target.padded(len(panel))
-            packer.later([fold_into(out, (9 * width, width), self.filters, packed, panel)])
+        packed.weights[:] = np.concatenate([own for _, own in self._panels_of(self._terms())])
+        packed.weights[abs(packed.weights) < np.finfo("f").tiny] = 0  # As ``PackPanel`` does.
         return packed
 
     def calls(self, box: Box) -> Iterator[Call]:
         (planes, height, width), line = self.source.shape, self._line
         wanted = self.rows_read(box.rows)
-        held, plane = clipped(wanted, height), len(wanted) * line
-        above, left = (held.start - wanted.start) * line, self.window.before[1]
-        if len(held) < len(wanted):
-            yield from zeros(box.room, planes * plane)
-        else:  # The copy clears the rest: each line's end, and the next one's start.
-            yield from zeros(box.room, left, planes, plane)
+        held, row = clipped(wanted, height), planes * line
+        left = self.window.before[1]
+        # The copy clears each line's end, and the next one's start.
+        start = min(max(held.start - wanted.start, 0), len(wanted)) * row + left
+        yield from zeros(box.room, start)
         if held:
-            x, out = box.x.at() + held.start * width, box.room + (above + left)
-            views = x, width, height * width, out, line, plane
-            yield Call(calls.Copy(*views, len(held), planes, width, line - width))
+            views = box.x.at() + held.start * width, height * width, width, box.room + start
+            yield Call(calls.Copy(*views, line, row, planes, len(held), width, line - width))
+        stop = start + len(held) * row
+        yield from zeros(box.room + stop, max(len(wanted) * row - stop, 0))
         for panel in self.panels(box.channels):
             arguments = calls.Stem(
                 box.room,
                 line,
-                plane,
                 planes,
                 *box.out.rows_from(box.rows.start, panel.start),
                 self.output.shape.w,
@@ -82,8 +104,8 @@ class Stem(Filtering):
                 self.slope,
                 self.window.stride[0],
                 self.pooled,
-                input_levels(6 * self._pairs, self.target),
-                box.room + (planes * plane + line),
+                input_levels(self._words * self.target.per_word, self.target),
+                box.room + len(wanted) * row,
             )
             yield Call(arguments, self.vectors(panel), self.target)
 
@@ -93,26 +115,19 @@ class IntegerStem(Stem):
 
     @property
     def weight_words(self) -> int:
-        return self.target.padded(self.channels) * (calls.PANEL_HEADER + 3 * self._pairs)
-
-    @property
-    def cycles(self) -> float:
-        return super().cycles * 2 / 3
-
-    def room(self, rows: int) -> int:
-        return super().room(rows) + 2 * self._pairs * self._line
+        return self.target.padded(self.channels) * (calls.PANEL_HEADER + self._words)
 
     def pack(self, packer: Packer) -> Packed:
-        packed, depth, target = self.empty(), 6 * self._pairs, self.target
-        lines = np.zeros((2 * self._pairs, 3, target.padded(self.channels)), np.float32)
-        folded = self.filters.folded().reshape(self.channels, -1, 3).transpose(1, 2, 0)
-        lines[: len(folded), :, : self.channels] = folded
-        by_pair = lines.reshape(self._pairs, 2, 3, -1).transpose(0, 2, 1, 3).reshape(depth, -1)
+        packed, terms, depth, target = self.empty(), self._terms(), 2 * self._words, self.target
+        (groups, lines), count = terms.shape[:2], self.channels
+        pairs = terms[:, : lines - lines % 2].reshape(groups, -1, 2, 3, count).swapaxes(2, 3)
+        odd = terms[:, -1, : 3 * (lines % 2)], np.zeros((groups, lines % 2, count))
+        paired = np.concatenate([pairs.reshape(groups, -1, count), *odd], 1, dtype=np.float32)
         self._floats = []  # Tasks read them later.
-        for panel in self.panels(range(self.channels)):
-            width = target.padded(len(panel))
-            own = by_pair[:, panel.start :][:, :width].ravel()
-            self._floats.append(lengthened(own, depth * width + rounding_room(depth, target)))
+        for panel, own in self._panels_of(paired):
+            self._floats.append(lengthened(own, len(own) + rounding_room(depth, target)))
             floats, out = FloatPtr.to(self._floats[-1]), self.weights_at(panel, packed)
-            packer.later([quantize_panel(floats, depth, width, UNTRANSFORMED, out, target)])
+            packer.later(
+                [quantize_panel(floats, depth, len(own) // depth, UNTRANSFORMED, out, target)]
+            )
         return packed

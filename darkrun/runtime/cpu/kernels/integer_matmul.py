@@ -1,0 +1,120 @@
+"""The micro-kernel of integers. Its sums become floats as they leave the registers."""
+
+from darkrun.runtime.cpu.kernels.calls import PANEL_HEADER, ROW_HEADER, MultiplyRows, MultiplyTiles
+from darkrun.runtime.cpu.kernels.integers import INPUT_OFFSET, as_float, dot, dot_burst
+from darkrun.runtime.cpu.kernels.register_tiles import even_tiles, tile_cutter
+from darkrun.runtime.native.abi import FloatPtr
+from darkrun.runtime.native.entry import TARGET, inline, kernel
+from darkrun.runtime.native.intrinsics import pinned
+from darkrun.runtime.native.scalars import prefetch
+from darkrun.runtime.native.simd import (
+    LANES,
+    Block,
+    broadcast,
+    fma,
+    full,
+    load_block,
+    maximum,
+    store_rows,
+)
+
+BURST = TARGET.burst
+
+
+def define(vectors: int) -> None:
+    most, panel = TARGET.tile_rows(vectors), vectors * LANES
+    twice = panel > 32 or BURST > 1  # Whether a step's weights need two prefetches.
+
+    @inline
+    def add_word(sums: Block, x: FloatPtr, stride: int, row: FloatPtr) -> Block:
+        return dot(broadcast(x, stride, most), load_block(row, 0, 1, vectors), sums)
+
+    @inline
+    def add_burst(sums: Block, x: FloatPtr, stride: int, row: FloatPtr) -> Block:
+        return dot_burst(x, stride, load_block(row, panel, BURST, vectors), sums)
+
+    add_products = add_word if BURST == 1 else add_burst
+
+    @inline
+    def add_up(
+        x: FloatPtr, stride: int, weights: FloatPtr, depth: int, ahead: FloatPtr, pace: int
+    ) -> tuple[Block, FloatPtr]:
+        """Meanwhile, fetch the weights that come next."""
+        sums = full(0, most, vectors)
+        if INPUT_OFFSET:
+            sums = full(load_block(weights, 0, 1, vectors), most, vectors)
+        row, k = weights + PANEL_HEADER * panel, 0
+        while True:
+            sums = add_products(sums, x, stride, row)
+            prefetch(ahead)
+            if twice:
+                prefetch(ahead + (BURST * pace >> 1))
+            x, row, ahead, k = (
+                pinned(x + BURST),
+                row + BURST * panel,
+                ahead + BURST * pace,
+                k + BURST,
+            )
+            if k == depth:
+                return as_float(sums), ahead
+
+    @inline
+    def of_rows(
+        job: tuple[MultiplyRows, int, int], rows: int, pixel: int, stop: int, ahead: FloatPtr
+    ) -> FloatPtr:
+        m, line, pace = job
+        while pixel < stop:
+            x = m.x + (line * m.x_line + pixel * m.x_pixel)
+            sums, ahead = add_up(x + ROW_HEADER, m.x_pixel, m.weights, m.depth, ahead, pace)
+            x, weights = pinned(x), pinned(m.weights)
+            totals = load_block(weights + 2 * panel, 0, 1, vectors)
+            sums = fma(broadcast(x + 1, m.x_pixel, most), totals, sums)
+            sums = sums * load_block(weights + panel, 0, 1, vectors)
+            sums = fma(sums, broadcast(x, m.x_pixel, most), load_block(m.bias, 0, 1, vectors))
+            if m.slope != 1:
+                sums = maximum(sums * m.slope, sums)
+            if m.addend_pixel:
+                addend = pinned(m.addend + (line * m.addend_line + pixel * m.addend_pixel))
+                sums = sums + load_block(addend, m.addend_pixel, most, vectors)
+            out = pinned(m.out + (line * m.out_line + pixel * m.out_pixel))
+            store_rows(out, m.out_pixel, sums, rows)
+            pixel += rows
+        return ahead
+
+    @inline
+    def of_tiles(
+        job: tuple[MultiplyTiles, int, int], rows: int, tile: int, stop: int, ahead: FloatPtr
+    ) -> FloatPtr:
+        m, point, pace = job
+        weights = m.weights + point * (PANEL_HEADER + m.depth) * panel
+        while tile < stop:
+            x = m.x + (point * m.x_point + tile * m.x_tile)
+            sums, ahead = add_up(x, m.x_tile, weights, m.depth, ahead, pace)
+            steps = broadcast(pinned(m.steps + (tile * m.x_tile + point)), m.x_tile, most)
+            sums = sums * load_block(pinned(weights) + panel, 0, 1, vectors) * steps
+            out = pinned(m.out + (point * m.out_point + tile * m.out_tile))
+            store_rows(out, m.out_tile, sums, rows)
+            tile += rows
+        return ahead
+
+    cut_rows, cut_tiles = tile_cutter(most, of_rows), tile_cutter(most, of_tiles)
+
+    def multiply_rows(m: MultiplyRows) -> None:
+        count, short, taller = even_tiles(m.pixels, most)
+        pace = (panel + count * m.lines - 1) // (count * m.lines)
+        ahead = m.weights + (PANEL_HEADER + m.depth) * panel
+        for line in range(m.lines):
+            ahead = cut_rows((m, line, pace), m.pixels, short, taller, ahead)
+
+    def multiply_tiles(m: MultiplyTiles) -> None:
+        (count, short, taller), each = even_tiles(m.tiles, most), (PANEL_HEADER + m.depth) * panel
+        pace = (each + count * m.depth - 1) // (count * m.depth)
+        for point in range(m.points):
+            cut_tiles((m, point, pace), m.tiles, short, taller, m.weights + (point + 1) * each)
+
+    kernel(multiply_rows, vectors)
+    kernel(multiply_tiles, vectors)
+
+
+for width in range(1, TARGET.panel + 1):
+    define(width)
