@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from darkrun.runtime.native.entry import TARGET
-from darkrun.runtime.native.intrinsics import call_llvm, instruction, word
+from darkrun.runtime.native.intrinsics import call_llvm, emit_pinned, instruction, word
 
 LANES = TARGET.lanes
 INT = ir.IntType(32)
@@ -106,22 +106,39 @@ _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
 
-def _vector_at(builder: Any, pointer: Any, stride: Any, row: int, column: int) -> Any:
-    offset = builder.add(builder.mul(word(stride), word(row)), word(column * LANES))
-    return builder.bitcast(builder.gep(pointer, [offset]), FLOATS.as_pointer())
+def row_starts(builder: Any, pointer: Any, stride: Any, rows: int) -> list[Any]:
+    """A tall block is addressed four rows at a time, since its offsets would not fit registers."""
+    starts: list[Any] = []
+    together = rows if rows <= 8 or isinstance(stride, int) else 4
+    for row in range(rows):
+        if row and not row % together:
+            pointer = builder.gep(pointer, [builder.mul(stride, word(together))])
+            pointer = emit_pinned(builder, pointer)
+        starts.append(builder.gep(pointer, [builder.mul(word(stride), word(row % together))]))
+    return starts
+
+
+def _vector_at(builder: Any, start: Any, column: int) -> Any:
+    return builder.bitcast(builder.gep(start, [word(column * LANES)]), FLOATS.as_pointer())
 
 
 def emit_load(builder: Any, pointer: Any, stride: Any, rows: int, columns: int) -> Any:
-    def cell(i: int, j: int) -> Any:
-        return builder.load(_vector_at(builder, pointer, stride, i, j), align=4, typ=FLOATS)
+    def cell(start: Any, j: int) -> Any:
+        return builder.load(_vector_at(builder, start, j), align=4, typ=FLOATS)
 
-    return pack(builder, [[cell(i, j) for j in range(columns)] for i in range(rows)])
+    starts = row_starts(builder, pointer, stride, rows)
+    return pack(builder, [[cell(start, j) for j in range(columns)] for start in starts])
+
+
+def _store_row(builder: Any, start: Any, row: Sequence[Any]) -> None:
+    for j, vector in enumerate(row):
+        builder.store(vector, _vector_at(builder, start, j), align=4)
 
 
 def emit_store(builder: Any, pointer: Any, stride: Any, block: Any) -> None:
-    for i, row in enumerate(unpack(builder, block)):
-        for j, vector in enumerate(row):
-            builder.store(vector, _vector_at(builder, pointer, stride, i, j), align=4)
+    grid = unpack(builder, block)
+    for start, row in zip(row_starts(builder, pointer, stride, len(grid)), grid, strict=True):
+        _store_row(builder, start, row)
 
 
 def _sized(rows: Any, columns: Any) -> BlockType:
@@ -152,16 +169,16 @@ def store_block(builder: Any, pointer: Any, stride: Any, block: Any) -> None:
 @instruction(lambda *_: types.none)
 def store_rows(builder: Any, pointer: Any, stride: Any, block: Any, rows: Any) -> None:
     """Store only the first ``rows`` rows."""
-    for i, row in enumerate(unpack(builder, block)):
+    grid = unpack(builder, block)
+    for i, start in enumerate(row_starts(builder, pointer, stride, len(grid))):
         with builder.if_then(builder.icmp_signed("<", word(i), word(rows))):
-            for j, vector in enumerate(row):
-                builder.store(vector, _vector_at(builder, pointer, stride, i, j), align=4)
+            _store_row(builder, start, grid[i])
 
 
 @instruction(lambda pointer, stride, rows: BlockType(rows.literal_value, 1))
 def broadcast(builder: Any, pointer: Any, stride: Any, rows: int) -> Any:
     """A column whose row i has ``pointer[i * stride]`` in every lane."""
-    places = [builder.gep(pointer, [builder.mul(word(stride), word(i))]) for i in range(rows)]
+    places = row_starts(builder, pointer, stride, rows)
     return pack(builder, [[_splat(builder, builder.load(place))] for place in places])
 
 

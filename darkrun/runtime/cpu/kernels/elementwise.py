@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from darkrun.runtime.cpu.kernels import functions
 from darkrun.runtime.cpu.kernels.calls import FUNCTIONS, OPERATIONS, TUNED_FUNCTIONS, Map, Zip
-from darkrun.runtime.native.entry import inline, kernel
+from darkrun.runtime.native.entry import TARGET, inline, kernel
 from darkrun.runtime.native.intrinsics import pinned
 from darkrun.runtime.native.simd import (
     LANES,
@@ -53,7 +53,7 @@ def define_map(fixed: int) -> None:
 
     It takes several pixels at once, since each is one long chain of dependent instructions.
     """
-    together = 4 if fixed else 1
+    together = TARGET.registers // 4 if fixed else 1
     compute = only(getattr(functions, FUNCTIONS[fixed])) if fixed else apply
 
     @inline

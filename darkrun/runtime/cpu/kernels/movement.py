@@ -86,10 +86,10 @@ def pool(p: Pooling) -> None:
             x = p.x + (max(top, 0) * p.x_line + max(left, 0) * p.x_pixel)
             out = p.out + (line * p.out_line + pixel * p.out_pixel)
             if rows == 2 and columns == 2 and not p.mean:
-                for lane in range(0, p.vectors * LANES, LANES):
-                    upper = maximum(load(x + lane), load(x + (lane + p.x_pixel)))
-                    below = x + (lane + p.x_line)
-                    store(out + lane, maximum(upper, maximum(load(below), load(below + p.x_pixel))))
+                for _ in range(p.vectors):
+                    upper, below = maximum(load(x), load(x + p.x_pixel)), x + p.x_line
+                    store(out, maximum(upper, maximum(load(below), load(below + p.x_pixel))))
+                    x, out = pinned(x + LANES), out + LANES
                 continue
             for lane in range(0, p.vectors * LANES, LANES):
                 total, most = full(0, 1, 1), full(LOWEST, 1, 1)

@@ -23,7 +23,7 @@ from darkrun.runtime.native.simd import LANES, broadcast, fma, full, load_block,
 
 GROUP, FOLDS = QUANTIZED_TOGETHER, LANES // QUANTIZED_TOGETHER
 BATCH = 64  # The most rows.
-CACHED_FLOATS = 3072  # As many as are still in the nearest cache when they are read again.
+CACHED_FLOATS = 5120  # As many as are still in the nearest cache when they are read again.
 # Where a batch's figures lie in its room.
 STEPS, ZEROS, INVERSES, SHIFTS, HIGHS = range(0, 5 * BATCH, BATCH)
 LOWS = HIGHS + BATCH * FOLDS

@@ -16,6 +16,7 @@ from darkrun.runtime.native.simd import (
     load_block,
     maximum,
     pack,
+    row_starts,
     store_block,
     unpack,
 )
@@ -32,8 +33,8 @@ def tile_loop(columns: int, stride: int, tile: int) -> Any:
         zeros = builder.module.globals.get("zeros")
         zeros = zeros or cgutils.global_constant(builder, "zeros", FLOATS(None))
         weights, totals = unpack(builder, taps)[0], [row[0] for row in unpack(builder, sums)]
-        for place in range(reach):
-            at = builder.bitcast(builder.gep(x, [builder.mul(pixel, word(place))]), zeros.type)
+        for place, cell in enumerate(row_starts(builder, x, pixel, reach)):
+            at = builder.bitcast(cell, zeros.type)
             if place < margin:
                 at = builder.select(builder.icmp_signed(">=", word(place), start), at, zeros)
             if place >= reach - margin:

@@ -76,9 +76,9 @@ def quantize_lines(s: Stem, x: FloatPtr, groups: int, lines: int, out: FloatPtr)
 
 
 def define(vectors: int) -> None:
-    panel, tile = vectors * LANES, STEM_SUMS // vectors
+    panel, tile = vectors * LANES, min(STEM_SUMS // vectors, TARGET.registers // 4 * 2)
     # A line's taps share their inputs, which pays only if all their weights fit in registers.
-    together = STEM_SUMS + 3 * vectors < TARGET.registers
+    together = (tile + 3) * vectors + 1 < TARGET.registers
 
     def tap_adder(stride: int, taps: tuple[int, ...]) -> Any:
         def add_taps(builder: Any, sums: Any, x: Any, weights: Any) -> Any:
@@ -101,8 +101,8 @@ def define(vectors: int) -> None:
 
         @inline
         def add_lines(s: Stem, sums: Block, x: FloatPtr, weights: FloatPtr, lines: int) -> Block:
-            tap = 0
-            while lines >= PER_WORD:
+            tap, more = 0, not INTEGERS or lines > 1
+            while more:
                 if together:
                     sums, tap = three(sums, x, load_block(weights, panel, 3, vectors)), 3
                 else:
@@ -110,6 +110,7 @@ def define(vectors: int) -> None:
                     tap = pinned(tap + 1)
                 if tap == 3:
                     x, weights, lines, tap = x + s.x_line, weights + 3 * panel, lines - PER_WORD, 0
+                    more = lines >= PER_WORD
             if INTEGERS and lines:
                 sums = outer(sums, x, load_block(weights, panel, 2, vectors))
             return sums
