@@ -21,7 +21,7 @@ from darkrun.ops.checks import zeros
 from darkrun.runtime.cpu import chains, plan
 from darkrun.runtime.cpu.memory import allocate
 from darkrun.runtime.native import target
-from darkrun.runtime.native.tape import Tape
+from darkrun.runtime.native.tape import Tape, address_of
 from tests import graphs
 from tests.conformance import assert_close
 
@@ -89,9 +89,9 @@ def run_steps_apart(made, *inputs, side):
             *(guarded(array, side) for array in arrays),
         ]
         for step in made.steps:
-            Tape([step.tasks()], made.target).run(
-                1, buffers, [working_memory(step.scratch_bytes, side)]
-            )
+            scratch = working_memory(step.scratch_bytes, side)
+            tape = Tape([step.tasks()], made.target)
+            tape.run(1, [*map(address_of, buffers)], [address_of(scratch)])
         for index in range(len(inputs), len(arrays)):
             arrays[index][...] = buffers[1 + index]
     return results

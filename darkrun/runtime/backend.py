@@ -33,7 +33,10 @@ _WITH_HALF = ("cuda", "onnxruntime")
 
 class Executable(Protocol):
     def __call__(self, *inputs: Floats) -> list[Floats]:
-        """Contiguous NCHW batches in, one for each of the program's inputs; new arrays out."""
+        """Contiguous NCHW batches in, one for each of the program's inputs; new arrays out.
+
+        With a true ``screens_input``, it refuses a first input that is not finite.
+        """
 
 
 def default_backend(device: str | None) -> str:

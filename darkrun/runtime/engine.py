@@ -192,7 +192,7 @@ class Engine:
     def layer_indexes(self, layers: Iterable[int] | None) -> tuple[int, ...]:
         return layer_indexes(self.graph, layers)
 
-    def _batch(self, x: ArrayLike) -> Floats:
+    def _batch(self, x: ArrayLike, *, screened: bool = False) -> Floats:
         resident = self.backend.resident(x)
         batch: Floats = as_floats(x, "the input") if resident is None else resident
         c, h, w = self.graph.input_shape
@@ -201,7 +201,7 @@ class Engine:
             if batch.ndim == 4 and batch.shape[1] == c:
                 cure += f", or first call resize(width={batch.shape[3]}, height={batch.shape[2]})"
             raise ArgumentError(f"the input has the shape {list(batch.shape)}", cure)
-        if resident is None:  # Else the GPU checks it.
+        if resident is None and not screened:  # Else the GPU or the plan checks it.
             require_finite(batch, "the input")
         return batch
 
@@ -272,7 +272,8 @@ class Run:
     @allocating("the network")
     def forward(self, x: ArrayLike, layers: Iterable[int] | None = None) -> list[Floats]:
         engine, request = self.engine, _Request(self.engine.layer_indexes(layers))
-        plan, batch = engine._plan(request, self.backend), engine._batch(x)
+        plan = engine._plan(request, self.backend)
+        batch = engine._batch(x, screened=getattr(plan, "screens_input", False))
         if len(batch) > 1:  # The plan has counted one image's.
             each = sum(self.graph.layers[index].shape.size for index in request.layers)
             MEMORY.check(4 * each * len(batch), "the batch's results need", self.graph.path)

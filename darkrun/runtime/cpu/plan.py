@@ -8,7 +8,7 @@ import numpy as np
 
 from darkrun.runtime.cpu import costs
 from darkrun.runtime.cpu.fusion import form_steps
-from darkrun.runtime.cpu.memory import WORD, Value, allocate, whole_lines
+from darkrun.runtime.cpu.memory import LINE, WORD, Value, allocate, whole_lines
 from darkrun.runtime.cpu.packing import Packer
 from darkrun.runtime.cpu.pictures.kernels.calls import Resize
 from darkrun.runtime.cpu.selection import ARENA, Selection
@@ -17,12 +17,12 @@ from darkrun.runtime.cpu.working_memory import WorkingMemory
 from darkrun.runtime.native import library
 from darkrun.runtime.native.abi import BytePtr, FloatPtr
 from darkrun.runtime.native.cores import available_cores
-from darkrun.runtime.native.tape import Tape
+from darkrun.runtime.native.tape import Tape, address_of
 from darkrun.runtime.native.target import Target
 from darkrun.runtime.native.units import Unit, unit_of
 from darkrun.runtime.program.lifetimes import Lifetime, place
 from darkrun.runtime.program.program import Program, Tensor
-from darkrun.support.arrays import Floats
+from darkrun.support.arrays import Floats, require_finite
 from darkrun.support.limits import MEMORY
 
 
@@ -41,7 +41,9 @@ class Plan:
         self.target, self.shapes, self.sparse = target, selection.shapes, selection.sparse
         threads = costs.useful_threads(sum(stage.cycles for stage in selection.stages), threads)
         self.steps, self.threads = form_steps(selection.stages, threads), threads
-        self.arena_bytes = _place_values(self.steps)
+        self.arena_bytes = _place_values(self.steps, selection.alarm)
+        self.screens_input = selection.screens_input
+        self._alarm = (selection.alarm.view.origin - FloatPtr.slot(ARENA)) // WORD
         scratch_bytes = max((step.scratch_bytes for step in self.steps), default=0)
         stages = list(dict.fromkeys(stage for step in self.steps for stage in step.stages))
         self.weight_bytes = WORD * sum(stage.weight_words for stage in stages)
@@ -58,7 +60,7 @@ class Plan:
             library.require(self.units)
         scratch = [allocate(packer.scratch) for _ in range(threads)]
         # The helper threads start on the weights while this one writes the tape.
-        packing.run(threads, scratch=scratch, on_step=lambda: self.tape)
+        packing.run(threads, scratch=[*map(address_of, scratch)], on_step=lambda: self.tape)
         packer.publish()
         library.require(self.units)
         self.tape.load()
@@ -77,16 +79,22 @@ class Plan:
         return [*self._packing_units, unit_of(Resize, self.target), *self.tape.units]
 
     def __call__(self, *inputs: Floats, on_step: Callable[[], None] | None = None) -> list[Floats]:
-        outputs = [np.empty((len(inputs[0]), *shape), np.float32) for shape in self.shapes]
-        with self._memory.borrow() as (arena, scratch):
-            for arrays in zip(*inputs, *outputs, strict=True):
-                self.tape.run(self.threads, (arena, *arrays), scratch, on_step)
+        images = len(inputs[0])
+        outputs = [np.empty((images, *shape), np.float32) for shape in self.shapes]
+        arrays = [(address_of(array), array.nbytes) for array in (*inputs, *outputs)]
+        with self._memory.borrow() as memory:
+            for image in range(images):
+                own = (start + size // images * image for start, size in arrays)
+                self.tape.run(self.threads, (memory.start, *own), memory.scratch, on_step)
+            alarmed, memory.arena[self._alarm] = memory.arena[self._alarm], 0
+        if alarmed:
+            require_finite(inputs[0], "the input")
         return outputs
 
 
-def _place_values(steps: Sequence[Step]) -> int:
+def _place_values(steps: Sequence[Step], lasting: Value) -> int:
     """Give each value an address in the arena, and return the arena's bytes."""
-    lifetimes: dict[Value, Lifetime] = {}
+    lifetimes = {lasting: Lifetime(WORD * LINE, 0, len(steps))}
     for index, step in enumerate(steps):
         for root in (value.root() for value in step.values):
             if root.address is None:

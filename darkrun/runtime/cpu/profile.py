@@ -12,7 +12,7 @@ from darkrun.runtime.cpu.plan import Plan
 from darkrun.runtime.cpu.stages.base import Stage
 from darkrun.runtime.cpu.stages.direct import Filtering
 from darkrun.runtime.native.abi import SCRATCH, Call, FloatPtr
-from darkrun.runtime.native.tape import Tape
+from darkrun.runtime.native.tape import Tape, address_of
 from darkrun.runtime.native.target import Target
 from darkrun.support.arrays import Floats
 
@@ -92,5 +92,5 @@ class _Probe:
 
     def rate(self) -> float:
         start = time.perf_counter()
-        self._tape.run(self._threads, scratch=self._scratch)
+        self._tape.run(self._threads, scratch=[*map(address_of, self._scratch)])
         return self._multiplies / (time.perf_counter() - start)

@@ -14,7 +14,7 @@ from darkrun.runtime.cpu.kernels import calls
 from darkrun.runtime.cpu.memory import Value, lengthened, staggered
 from darkrun.runtime.cpu.omissions import read_as_signs, routes_only_pooled
 from darkrun.runtime.cpu.stages import binary, direct, integer, moving, pointwise, pooling, stem
-from darkrun.runtime.cpu.stages.base import SAME_PIXEL, Gate, Stage
+from darkrun.runtime.cpu.stages.base import SAME_PIXEL, Gate, Stage, rows_read
 from darkrun.runtime.cpu.stages.half_transformed import HalfTransformedWinograd
 from darkrun.runtime.cpu.stages.winograd import Winograd
 from darkrun.runtime.native.abi import FIRST_FREE_SLOT, NULL, FloatPtr
@@ -43,6 +43,8 @@ class Selection:
     ) -> None:
         self.program, self.target, self.threads = program, target, threads
         self.stages: list[Stage] = []
+        self.alarm = Value(Shape(1, 1, 1), 1)
+        self.screens_input = False  # Whether any NaN or infinity in the first input sets it.
         self._values: dict[Tensor, Value] = {}
         self._signs: dict[Value, Value] = {}
         self._rows: dict[tuple[Value, Window], Value] = {}
@@ -153,7 +155,9 @@ class Selection:
             return self._add(binary.Xnor, signs, shape, **own)
         scheme, half_transformed, bits = conv.choice
         if conv.stem:
-            planes = self._inputs[source]
+            planes, own["alarm"] = self._inputs[source], self.alarm
+            rows = rows_read(op.window, range(conv.shape.h))
+            self.screens_input |= source == self.program.inputs[0] and rows.stop >= planes.shape.h
             return self._add(stem.IntegerStem if bits < 32 else stem.Stem, planes, shape, **own)
         x = self._value(source)
         if conv.balanced:

@@ -6,27 +6,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from darkrun.runtime.cpu.memory import WORD, allocate
-from darkrun.support.arrays import Floats
+from darkrun.runtime.native.tape import address_of
 
-Buffers = tuple[Floats, list[Floats]]  # The arena, and each thread's scratch memory.
+
+class Buffers:
+    """The arena with its address, and the address of each thread's scratch memory."""
+
+    def __init__(self, arena_bytes: int, scratch_bytes: int, threads: int) -> None:
+        self.arena = allocate(arena_bytes // WORD)
+        self._scratch = [allocate(scratch_bytes // WORD) for _ in range(threads)]
+        self.start, *self.scratch = map(address_of, [self.arena, *self._scratch])
 
 
 class WorkingMemory:
     """Lends each caller a set of buffers. There are never more than ``most``: others wait."""
 
     def __init__(self, arena_bytes: int, scratch_bytes: int, threads: int, most: int) -> None:
-        self._arena, self._scratch = arena_bytes // WORD, [scratch_bytes // WORD] * threads
-        self._most = most
+        self._sizes, self._most = (arena_bytes, scratch_bytes, threads), most
         self._idle: list[Buffers] = []
         self._turns: dict[int, threading.Semaphore] = {}  # By process: a fork keeps no borrower.
 
     @contextmanager
     def borrow(self) -> Iterator[Buffers]:
-        with self._turns.setdefault(os.getpid(), threading.Semaphore(self._most)):
+        turns = self._turns.get(process := os.getpid())
+        with turns or self._turns.setdefault(process, threading.Semaphore(self._most)):
             try:
                 buffers = self._idle.pop()
             except IndexError:
-                buffers = allocate(self._arena), [allocate(size) for size in self._scratch]
+                buffers = Buffers(*self._sizes)
             try:
                 yield buffers
             finally:

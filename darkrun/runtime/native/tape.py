@@ -1,5 +1,6 @@
 """A tape: steps of independent tasks, each a list of kernel calls, run as one compiled call."""
 
+import array
 import ctypes
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkrun.runtime.native import helpers, library
-from darkrun.runtime.native.abi import FIRST_FREE_SLOT, SCRATCH, Call, layout
+from darkrun.runtime.native.abi import FIRST_FREE_SLOT, Call, layout
 from darkrun.runtime.native.calls import Run
 from darkrun.runtime.native.target import TARGETS, Target
 from darkrun.runtime.native.units import Unit, unit_of
@@ -25,8 +26,8 @@ _LINE = 16  # Words that keep two counters out of one cache line, and its prefet
 _address = cache(library.address)
 
 
-def address_of(array: NDArray[Any]) -> int:
-    return int(array.__array_interface__["data"][0])
+def address_of(values: NDArray[Any]) -> int:
+    return values.ctypes.data
 
 
 @cache
@@ -92,11 +93,11 @@ class Tape:
     def run(
         self,
         threads: int,
-        buffers: Sequence[NDArray[Any]] = (),
-        scratch: Sequence[NDArray[Any]] = (),
+        buffers: Sequence[int] = (),
+        scratch: Sequence[int] = (),
         on_step: Callable[[], object] | None = None,
     ) -> None:
-        """``buffers`` fill the free slots in order. ``scratch`` has an array for each thread.
+        """``buffers`` are the free slots' addresses, and ``scratch`` has one for each thread.
 
         This thread calls ``on_step`` before each step, which the others do not wait for, and at the
         end. Tasks run only during this call, however it ends, so what they point to need last no
@@ -106,18 +107,18 @@ class Tape:
             self.load()
         threads = min(threads, self.widest)
         slots, stride = FIRST_FREE_SLOT + len(buffers), self._start[3] + _LINE
-        counters = np.zeros(2 * _LINE + (threads + 1) * stride, np.int64)
-        bases = np.zeros((threads, slots), np.int64)
-        bases[:, FIRST_FREE_SLOT:] = [address_of(buffer) for buffer in buffers]
-        if scratch:
-            bases[:, SCRATCH] = [address_of(array) for array in scratch[:threads]]
-        done, first_bases = address_of(counters) + 8 * _LINE, address_of(bases)
-        shared = (*self._start, address_of(counters), done, done + 8 * _LINE, stride, threads)
-        memory = self, counters  # What a helper that comes too late still reads.
+        bases = [base for own in scratch[:threads] or [0] * threads for base in (0, own, *buffers)]
+        words = array.array("q", bases)  # Then the counters.
+        words.frombytes(bytes(8 * (3 * _LINE + (threads + 1) * stride)))
+        first_bases = words.buffer_info()[0]
+        begun, done, claimed = (first_bases + 8 * (len(bases) + n * _LINE) for n in (1, 2, 3))
+        shared = (*self._start, begun, done, claimed, stride, threads)
+        memory = self, words  # What a helper that comes too late still reads.
+        runner, pack = _function(Run, 0, self._target), layout(Run).pack
 
         def join(me: int, _held: object, procedure: int = 0) -> None:
             own = me, first_bases + 8 * slots * me, helpers.GIVE_WAY, procedure
-            call(Run._make((*shared, *own)), self._target)
+            runner(pack(0, 0, *shared, *own)[16:], _NO_BASES)
 
         helpers.offer([partial(join, me, memory) for me in range(1, threads)])
         if on_step is None:

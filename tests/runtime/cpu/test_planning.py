@@ -86,8 +86,8 @@ def test_callers_beyond_the_bound_wait_for_working_memory():
     memory, inside, release, seen = WorkingMemory(64, 64, 1, most=2), Semaphore(0), Event(), set()
 
     def borrow():
-        with memory.borrow() as (arena, _):
-            seen.add(arena.ctypes.data)
+        with memory.borrow() as buffers:
+            seen.add(buffers.start)
             inside.release()
             assert release.wait(60)
 

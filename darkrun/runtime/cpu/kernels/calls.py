@@ -483,6 +483,15 @@ class Copy(NamedTuple):
 
 
 @defined_in("movement")
+class Screen(NamedTuple):
+    """Sets ``found`` to 1 if there is a NaN or an infinity among these floats."""
+
+    x: FloatPtr
+    length: int  # An even number of vectors.
+    found: FloatPtr
+
+
+@defined_in("movement")
 class Transpose(NamedTuple):
     """``out[j][i] = x[i][j]`` for each line."""
 

@@ -1,11 +1,12 @@
 """Kernels that move or select values."""
 
-from darkrun.runtime.cpu.kernels.calls import Copy, PackPanel, Pooling, Select, Transpose
+from darkrun.runtime.cpu.kernels.calls import Copy, PackPanel, Pooling, Screen, Select, Transpose
 from darkrun.runtime.native.entry import inline, kernel
 from darkrun.runtime.native.intrinsics import pinned
 from darkrun.runtime.native.scalars import stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
+    fma,
     full,
     if_greater,
     load,
@@ -20,7 +21,7 @@ from darkrun.runtime.native.simd import (
 LOWEST = -3.4028234663852886e38
 # Dead filters decay to denormals, which some CPUs multiply a hundred times slower. They become 0.
 SMALLEST = 1.1754943508222875e-38
-SQUARE = LANES * LANES
+SQUARE, TWO_VECTORS = LANES * LANES, 2 * LANES
 
 
 @kernel
@@ -43,6 +44,18 @@ def copy(c: Copy) -> None:
                     if i < c.zeros:  # A plain loop would become a call of memset.
                         out[c.length + i] = 0
             x, out = x + c.x_pixel, out + c.out_pixel
+
+
+@kernel
+def screen(s: Screen) -> None:
+    """Any other number times zero is zero."""
+    totals, lanes = full(0, 1, 2), stack_floats(TWO_VECTORS)
+    for start in range(0, s.length, TWO_VECTORS):
+        totals = fma(load_block(s.x + start, 0, 1, 2), 0, totals)
+    store(lanes, totals)
+    for lane in range(TWO_VECTORS):
+        if lanes[lane] != 0:
+            s.found[0] = 1
 
 
 @kernel

@@ -18,7 +18,7 @@ from darkrun.runtime.native.abi import (
     WordPtr,
 )
 from darkrun.runtime.native.cores import available_cores
-from darkrun.runtime.native.tape import Tape
+from darkrun.runtime.native.tape import Tape, address_of
 from darkrun.runtime.native.target import Target, current
 from darkrun.runtime.placement import MARGIN, Placement
 from darkrun.runtime.yuv import Matrix, YuvFrame
@@ -47,9 +47,7 @@ def fit(pixels: NDArray[np.uint8] | YuvFrame, placement: Placement, threads: int
     if isinstance(pixels, YuvFrame):
         lines = pixels.y.strides[0], pixels.u.strides[0]
         tape = _resizing_yuv(placement, pixels.matrix, lines, current())
-        tape.run(
-            threads, [out, pixels.y, pixels.u, pixels.v], list(allocate(threads, tape.scratch))
-        )
+        _run(tape, threads, out, pixels.y, pixels.u, pixels.v)
         return out[None]
     for first in range(0, len(out), WORD_CHANNELS):
         group = slice(first, first + WORD_CHANNELS)
@@ -57,8 +55,13 @@ def fit(pixels: NDArray[np.uint8] | YuvFrame, placement: Placement, threads: int
         if source.strides[2] < 0:  # BGR. Whole words can be loaded only in their own order.
             source, planes = source[..., ::-1], planes[::-1]
         tape = _resizing(placement, len(planes), source.strides, planes.strides[0] // 4, current())
-        tape.run(threads, [planes, source], list(allocate(threads, tape.scratch)))
+        _run(tape, threads, planes, source)
     return out[None]
+
+
+def _run(tape: _Resizing, threads: int, *arrays: NDArray[Any]) -> None:
+    scratch = allocate(threads, tape.scratch)
+    tape.run(threads, [*map(address_of, arrays)], [*map(address_of, scratch)])
 
 
 class _Tables:

@@ -1,11 +1,12 @@
 """The first layer, where it is 3×3 on up to four channels."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from darkrun.runtime.cpu.kernels import calls
-from darkrun.runtime.cpu.memory import LINE, lengthened
+from darkrun.runtime.cpu.memory import LINE, Value, lengthened
 from darkrun.runtime.cpu.packing import Packed, Packer
 from darkrun.runtime.cpu.stages.base import Box, clipped
 from darkrun.runtime.cpu.stages.direct import Filtering
@@ -23,10 +24,13 @@ from darkrun.support.arrays import Floats
 _TO_POINTS = np.array([[0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [1, 0, 0], [0, 0, 1]], np.float32)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Stem(Filtering):
     """A first layer of 3×3, on the caller's planes. It pads a copy of the rows that it needs."""
 
     name = "first layer"
+
+    alarm: Value  # Set if the copy is not all finite. That spares the input a pass of its own.
 
     @property
     def channel_step(self) -> int:
@@ -91,6 +95,7 @@ class Stem(Filtering):
             yield Call(calls.Copy(*views, line, row, planes, len(held), width, line - width))
         stop = start + len(held) * row
         yield from zeros(box.room + stop, max(len(wanted) * row - stop, 0))
+        yield Call(calls.Screen(box.room, len(wanted) * row, self.alarm.view.origin))
         for panel in self.panels(box.channels):
             arguments = calls.Stem(
                 box.room,
