@@ -156,8 +156,8 @@ class Selection:
         scheme, half_transformed, bits = conv.choice
         if conv.stem:
             planes, own["alarm"] = self._inputs[source], self.alarm
-            rows = rows_read(op.window, range(conv.shape.h))
-            self.screens_input |= source == self.program.inputs[0] and rows.stop >= planes.shape.h
+            reads_all = rows_read(op.window, range(conv.shape.h)).stop >= planes.shape.h
+            self.screens_input |= reads_all and source == self.program.inputs[0]
             return self._add(stem.IntegerStem if bits < 32 else stem.Stem, planes, shape, **own)
         x = self._value(source)
         if conv.balanced:

@@ -76,6 +76,11 @@ class Target:
         return 4 if self.sums_in_shorts else 1
 
     @property
+    def can_cross(self) -> bool:
+        """Whether it has the kernels that trade multiplications for additions."""
+        return self.bits == 16 and self.vnni and self.registers == 32
+
+    @property
     def largest_weight(self) -> int:
         return int(2 ** (self.bits - 1) - 1)
 
@@ -130,6 +135,7 @@ class Target:
 _HALF_RATE = ("znver1", "znver4", "cannonlake", "icelake-client", "tigerlake", "rocketlake")
 _HOST = binding.get_host_cpu_name()
 _RATE_512, _RATE_256 = 16 if _HOST in _HALF_RATE else 32, 8 if _HOST == "znver1" else 16
+SPARE_ADDERS = _HOST == "znver5"  # Whether it can add vectors while it multiplies at full rate.
 
 _AVX2 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd")

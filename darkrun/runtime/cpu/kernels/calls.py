@@ -91,6 +91,11 @@ class MultiplyTiles(NamedTuple):
     steps: FloatPtr  # [tile][point], with the tiles as far apart as in ``x``.
 
 
+# The variant of both is the panel's vectors, or this: ``crossed.py`` on the widest panel, for a
+# depth of whole vectors.
+CROSSED, CROSSED_ROWS = 0, 5
+
+
 @defined_in("quantize", bits=(16, 8))
 class Quantize(NamedTuple):
     """All the floats under each pixel's window as one row of integers, each tap in whole words.

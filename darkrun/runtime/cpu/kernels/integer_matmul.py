@@ -1,7 +1,15 @@
 """The micro-kernel of integers. Its sums become floats as they leave the registers."""
 
-from darkrun.runtime.cpu.kernels.calls import PANEL_HEADER, ROW_HEADER, MultiplyRows, MultiplyTiles
-from darkrun.runtime.cpu.kernels.integers import INPUT_OFFSET, as_float, dot, dot_burst
+from darkrun.runtime.cpu.kernels.calls import (
+    CROSSED,
+    CROSSED_ROWS,
+    PANEL_HEADER,
+    ROW_HEADER,
+    MultiplyRows,
+    MultiplyTiles,
+)
+from darkrun.runtime.cpu.kernels.crossed import add_own_products, crossed_total, dot_crossed
+from darkrun.runtime.cpu.kernels.integers import INPUT_OFFSET, as_float, dot, dot_burst, minus
 from darkrun.runtime.cpu.kernels.register_tiles import even_tiles, tile_cutter
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
@@ -21,9 +29,10 @@ from darkrun.runtime.native.simd import (
 BURST = TARGET.burst
 
 
-def define(vectors: int) -> None:
-    most, panel = TARGET.tile_rows(vectors), vectors * LANES
-    twice = panel > 32 or BURST > 1  # Whether a step's weights need two prefetches.
+def define(vectors: int, crossed: bool) -> None:
+    most, panel = CROSSED_ROWS if crossed else TARGET.tile_rows(vectors), vectors * LANES
+    words = 4 if crossed else BURST  # In each step.
+    twice = panel > 32 or words > 1  # Whether a step's weights need two prefetches.
 
     @inline
     def add_word(sums: Block, x: FloatPtr, stride: int, row: FloatPtr) -> Block:
@@ -33,27 +42,47 @@ def define(vectors: int) -> None:
     def add_burst(sums: Block, x: FloatPtr, stride: int, row: FloatPtr) -> Block:
         return dot_burst(x, stride, load_block(row, panel, BURST, vectors), sums)
 
-    add_products = add_word if BURST == 1 else add_burst
+    @inline
+    def add_crossed(sums: Block, x: FloatPtr, stride: int, row: FloatPtr) -> Block:
+        return dot_crossed(x, stride, row, sums)
+
+    @inline
+    def start_plain(x: FloatPtr, stride: int, weights: FloatPtr, depth: int) -> Block:
+        if INPUT_OFFSET:
+            return full(load_block(weights, 0, 1, vectors), most, vectors)
+        return full(0, most, vectors)
+
+    @inline
+    def start_crossed(x: FloatPtr, stride: int, weights: FloatPtr, depth: int) -> Block:
+        own = full(0, most, 1)
+        while True:
+            own = add_own_products(load_block(x, stride, most, 1), own)
+            x, depth = pinned(x + LANES), depth - LANES
+            if depth == 0:
+                return minus(load_block(weights, 0, 1, vectors), crossed_total(own))
+
+    add_products = add_crossed if crossed else add_word if BURST == 1 else add_burst
+    start = start_crossed if crossed else start_plain
 
     @inline
     def add_up(
         x: FloatPtr, stride: int, weights: FloatPtr, depth: int, ahead: FloatPtr, pace: int
     ) -> tuple[Block, FloatPtr]:
         """Meanwhile, fetch the weights that come next."""
-        sums = full(0, most, vectors)
-        if INPUT_OFFSET:
-            sums = full(load_block(weights, 0, 1, vectors), most, vectors)
-        row, k = weights + PANEL_HEADER * panel, 0
+        sums, row, k = start(x, stride, weights, depth), weights + PANEL_HEADER * panel, 0
         while True:
             sums = add_products(sums, x, stride, row)
             prefetch(ahead)
             if twice:
-                prefetch(ahead + (BURST * pace >> 1))
+                prefetch(ahead + (words * pace >> 1))
+            if crossed:
+                prefetch(ahead + pace)
+                prefetch(ahead + 3 * pace)
             x, row, ahead, k = (
-                pinned(x + BURST),
-                row + BURST * panel,
-                ahead + BURST * pace,
-                k + BURST,
+                pinned(x + words),
+                row + words * panel,
+                ahead + words * pace,
+                k + words,
             )
             if k == depth:
                 return as_float(sums), ahead
@@ -112,9 +141,11 @@ def define(vectors: int) -> None:
         for point in range(m.points):
             cut_tiles((m, point, pace), m.tiles, short, taller, m.weights + (point + 1) * each)
 
-    kernel(multiply_rows, vectors)
-    kernel(multiply_tiles, vectors)
+    kernel(multiply_rows, CROSSED if crossed else vectors)
+    kernel(multiply_tiles, CROSSED if crossed else vectors)
 
 
 for width in range(1, TARGET.panel + 1):
-    define(width)
+    define(width, False)
+if TARGET.can_cross:
+    define(TARGET.panel, True)

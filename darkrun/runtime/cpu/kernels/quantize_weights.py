@@ -6,7 +6,7 @@ from darkrun.runtime.cpu.kernels.calls import (
     QuantizePanel,
 )
 from darkrun.runtime.cpu.kernels.functions import ROUNDER
-from darkrun.runtime.cpu.kernels.integers import PER_WORD, push_factor, times_offset
+from darkrun.runtime.cpu.kernels.integers import PER_WORD, dot, minus, push_factor, times_offset
 from darkrun.runtime.cpu.kernels.quantizing import SMALLEST_STEP
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
@@ -26,7 +26,7 @@ from darkrun.runtime.native.simd import (
 )
 
 TOGETHER = ROUNDED_TOGETHER
-BURST = TARGET.burst
+BURST, CROSSES = TARGET.burst, TARGET.can_cross
 # One 16-bit sum takes two neighbours from each word of a burst. Its positive weights, or its
 # negative ones, may add up to this before rounding, which moves each by a level at most.
 SHORT_TOTAL = 32767 // (2 * TARGET.largest_input) - 2 * BURST
@@ -69,6 +69,16 @@ def round_filters(p: QuantizePanel, inverse: Block, out: FloatPtr, out_point: in
     return total
 
 
+@inline
+def own_products(p: QuantizePanel, out: FloatPtr, out_point: int) -> Block:
+    """Minus what crossed words add to every sum."""
+    total = full(0, TOGETHER, 1)
+    for k in range(PANEL_HEADER, PANEL_HEADER + p.depth // PER_WORD - 1, 4):
+        first = load_block(out + k * p.width, out_point, TOGETHER, 1)
+        total = dot(first, load_block(out + (k + 1) * p.width, out_point, TOGETHER, 1), total)
+    return minus(0, total)
+
+
 @kernel
 def quantize_panel(p: QuantizePanel) -> None:
     """Several points at once, since each is one long chain of dependent instructions."""
@@ -93,6 +103,8 @@ def quantize_panel(p: QuantizePanel) -> None:
             step = maximum(SMALLEST_STEP, maximum(largest, total))
             out = p.out + (point * p.out_point + lane)
             total = round_filters(p, 1 / step, out + PANEL_HEADER * p.width, out_point)
-            store_block(out, out_point, times_offset(total))
+            store_block(
+                out, out_point, own_products(p, out, out_point) if CROSSES else times_offset(total)
+            )
             store_block(out + p.width, out_point, step)
             store_block(out + 2 * p.width, out_point, total)

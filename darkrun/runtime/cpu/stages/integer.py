@@ -21,9 +21,10 @@ from darkrun.runtime.cpu.stages.moving import zeros
 from darkrun.runtime.cpu.stages.tiles import Run
 from darkrun.runtime.cpu.stages.winograd import Winograd, filter_transform, point_groups
 from darkrun.runtime.native.abi import SCRATCH, Call, FloatPtr
-from darkrun.runtime.native.target import Target
+from darkrun.runtime.native.target import SPARE_ADDERS, Target
 
 LONGEST_SUM = 1 << 15  # Longer ones would leave each factor too few levels, and stay in floats.
+SHORTEST_CROSSED = 64  # In words. Shorter sums do not repay their start.
 
 _ONE = lengthened([1], 1)
 UNTRANSFORMED = FloatPtr.to(_ONE), 1, 1  # The factors of ``quantize_panel`` that change nothing.
@@ -38,6 +39,17 @@ def row_words(taps: int, channels: int, target: Target) -> int:
     """From one quantised row to the next. Its last vector is written whole."""
     words = (taps - 1) * target.words(channels) + target.words(target.padded(channels))
     return ROW_HEADER + -(-words // 4) * 4
+
+
+def can_cross(words: int, width: int, target: Target) -> bool:
+    """Whether the variant ``CROSSED`` suits a panel of this size."""
+    widest = width == target.panel * target.lanes
+    return target.can_cross and widest and words % target.lanes == 0 and words >= SHORTEST_CROSSED
+
+
+def variant_for(words: int, vectors: int, target: Target) -> int:
+    crossed = SPARE_ADDERS and can_cross(words, vectors * target.lanes, target)
+    return calls.CROSSED if crossed else vectors
 
 
 def rounding_room(depth: int, target: Target) -> int:
@@ -60,7 +72,10 @@ def quantize_panel(
     matrix, points, taps = factors
     most_total = 0.99 * 2**31 / input_levels(depth, target) - depth  # Less what rounding adds.
     room, each = x + depth * taps * width, (PANEL_HEADER + target.words(depth)) * width
-    sizes = depth, taps, width, matrix, points, target.largest_weight, 1 / most_total
+    levels = target.largest_weight
+    if can_cross(target.words(depth), width, target):  # An input plus a weight must fit 16 bits.
+        levels -= input_levels(depth, target)
+    sizes = depth, taps, width, matrix, points, levels, 1 / most_total
     return Call(calls.QuantizePanel(x, *sizes, room, out, each), target=target)
 
 
@@ -147,7 +162,11 @@ class IntegerDirect(Filtering):
             views = *planes[:3], planes[3] + panel.start, *planes[4:]
             own = self.weights_at(panel), self.source.shape.c, self.bias_at(panel), self.slope
             arguments = calls.MultiplyRows(*views, *own, *addend)
-            yield Call(arguments, self.vectors(panel), self.target)
+            yield Call(
+                arguments,
+                variant_for(self.source.shape.c, self.vectors(panel), self.target),
+                self.target,
+            )
 
 
 def direct_cycles(words: int, target: Target) -> float:
@@ -177,6 +196,14 @@ class IntegerWinograd(Winograd):
         return input_levels(self._terms, self.target)
 
     @property
+    def tile_rows(self) -> int:
+        crossed = (
+            variant_for(self.depth, self.vectors(range(self.channel_step)), self.target)
+            == calls.CROSSED
+        )
+        return calls.CROSSED_ROWS if crossed else super().tile_rows
+
+    @property
     def panel_rows(self) -> int:
         return PANEL_HEADER + self.depth
 
@@ -194,4 +221,4 @@ class IntegerWinograd(Winograd):
         for point, views in point_groups(run.groups, x, out):
             steps = views[0] + ((self.scheme.points - point) * x.line + point)
             arguments = calls.MultiplyTiles(*views, first + point * each, self.depth, steps)
-            yield Call(arguments, vectors, self.target)
+            yield Call(arguments, variant_for(self.depth, vectors, self.target), self.target)

@@ -134,6 +134,11 @@ class Winograd(Filtering):
     def cycles(self) -> float:
         return tiling_cycles(self.tiling, self.source.shape.c, self.channels, self.target)
 
+    @property
+    def tile_rows(self) -> int:
+        """Of the matrix kernel's tile of registers."""
+        return self.target.tile_rows(self.target.panel)
+
     @cached_property
     def run_length(self) -> int:
         """The tiles to take through all three phases at once.
@@ -142,7 +147,7 @@ class Winograd(Filtering):
         each run, which must then be long enough to pay for that.
         """
         spare = costs.CACHE - WORD * self.weight_words
-        tall = self.target.tile_rows(self.target.panel)
+        tall = self.tile_rows
         each = WORD * (self.tile_stride + self.scheme.points * self.channel_step)
         if spare >= 2 * tall * each:
             return 2 * tall
