@@ -157,8 +157,8 @@ def _integer_options(op: Conv, shape: Shape, floats: Target, bits: int) -> Itera
     each_pixel += direct_cycles(words, target) * count / target.lanes
     cycles = shape.h * shape.w * each_pixel
     yield _option(Choice(bits=target.bits), cycles, (PANEL_HEADER + words) * count)
-    # Bytes that are added in 16 bits allow only small tiles, which a large one on int16 may beat.
-    for each in [target, floats.with_bits(16)] if target.sums_in_shorts else [target]:
+    # Bytes allow only smaller tiles, which a large one on int16 may beat.
+    for each in dict.fromkeys([target, floats.with_bits(16)]):
         for tiling in _tilings(op, shape, each):
             words = tiling.scheme.points * (PANEL_HEADER + each.bursts(each.words(depth))) * count
             cycles = tiling_cycles(tiling, depth, shape.c, each)

@@ -1,6 +1,7 @@
 """Tensors as kernels see them: rows of pixels, each with its channels side by side."""
 
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ LINE = 16  # Words in a cache line.
 # In words. NumPy asks Linux for such pages under an array of twice this size. They are ten times
 # quicker to touch for the first time, but serve only its aligned parts.
 HUGE_PAGE = (2 << 20) // WORD
+
+_tables: dict[Hashable, Floats] = {}
 
 
 def allocate(*shape: int, cleared: bool = True) -> Floats:
@@ -33,6 +36,11 @@ def lengthened(values: ArrayLike, length: int) -> Floats:
     result = allocate(*given.shape[:-1], length)
     result[..., : given.shape[-1]] = given
     return result
+
+
+def lasting(key: Hashable, make: Callable[[], Floats]) -> FloatPtr:
+    """A table for tapes to point into. ``cache`` could free one, if two threads first asked."""
+    return FloatPtr.to(_tables[key] if key in _tables else _tables.setdefault(key, make()))
 
 
 def whole_lines(words: int) -> int:

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import singledispatchmethod
+from functools import partial, singledispatchmethod
 from itertools import count
 from typing import Any
 
 from darkrun.model.shape import Shape, Window
 from darkrun.runtime.cpu.convolutions import Convolution, find_convolutions
+from darkrun.runtime.cpu.gates import gate_table
 from darkrun.runtime.cpu.heads import SparseHead, find_sparse_heads, only
 from darkrun.runtime.cpu.kernels import calls
 from darkrun.runtime.cpu.memory import Value, lengthened, staggered
@@ -42,6 +43,7 @@ class Selection:
         precision: str,
     ) -> None:
         self.program, self.target, self.threads = program, target, threads
+        self._table_for = partial(gate_table, target=target, precision=precision)
         self.stages: list[Stage] = []
         self.alarm = Value(Shape(1, 1, 1), 1)
         self.screens_input = False  # Whether any NaN or infinity in the first input sets it.
@@ -166,6 +168,7 @@ class Selection:
             x = self._combine(ops.Combine("multiply"), x.shape, x, each)
         if scheme:
             own |= {"scheme": scheme, "function": conv.function, "threads": self.threads}
+            own["table"] = self._table_for(conv.function)
             in_floats = HalfTransformedWinograd if half_transformed else Winograd
             return self._add(integer.IntegerWinograd if bits < 32 else in_floats, x, shape, **own)
         if bits < 32:
@@ -209,7 +212,7 @@ class Selection:
 
     @_emit.register
     def _activate(self, op: ops.Activate, shape: Shape, x: Value) -> Value:
-        return self._add(pointwise.Activation, x, shape, op=op)
+        return self._add(pointwise.Activation, x, shape, op=op, table=self._table_for(op.function))
 
     @_emit.register
     def _combine(self, op: ops.Combine, shape: Shape, x: Value, other: Value) -> Value:

@@ -299,3 +299,23 @@ def test_nan_and_infinity_stay_out_of_the_ordinary(target, choice, monkeypatch, 
                 reached = ~np.isfinite(convolve(*arrays, choice, "reference"))
             assert reached.any()
             assert not np.isfinite(convolve(*arrays, choice)[reached]).any()
+
+
+@pytest.mark.parametrize("function", ["mish", "swish"])
+def test_tabulated_activations(target, guards, function):
+    odd = [-1e30, -1e4, 1e4, 1e30, np.nan, np.inf]
+    x = np.concatenate([np.linspace(-30, 30, 5994), odd], dtype=np.float32).reshape(1, 20, 12, 25)
+    p, y = row_of(x.shape[1:], ops.Activate(function))
+    with np.errstate(all="ignore"):
+        (want,) = Backend("reference").compile(p, [y])(x)
+    assert_allclose(Backend(precision="int16").compile(p, [y])(x)[0], want, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("function", ["mish", "swish"])
+def test_tabulated_activations_after_winograd(target, guards, function, monkeypatch, rng):
+    force(monkeypatch, Choice(schemes_for(32)[2]))
+    p, y = row_of((16, 9, 14), ops.Conv(filters(40, 16, 3), window(3)), ops.Activate(function))
+    x = 3 * rng.standard_normal((1, 16, 9, 14), "f")
+    got, want = (Backend(precision=each).compile(p, [y])(x)[0] for each in ("int8", "float32"))
+    assert_allclose(got, want, rtol=1e-5, atol=1e-4)
+    assert (got != want).any() == (target.lanes == 16)

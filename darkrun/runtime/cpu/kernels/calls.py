@@ -5,10 +5,11 @@ from typing import NamedTuple
 from darkrun.runtime.native.abi import FloatPtr, IntPtr, defined_in
 
 # Kernels have these positions compiled in, so they stand here, where the cache sees an edit.
-FUNCTIONS = tuple("rectify clip step logistic tanh swish mish exp floor power".split())
-TUNED_FUNCTIONS = ("logistic", "swish", "mish")  # Each has a variant of ``Map`` to itself.
+FUNCTIONS = tuple("rectify clip step logistic tanh swish mish exp floor power gated".split())
+TUNED_FUNCTIONS = ("logistic", "swish", "mish", "gated")  # Each has its own variant of ``Map``.
 OPERATIONS = ("add", "multiply", "divide", "maximum")
 SLIDING = ((3, 1), (3, 2), (5, 1))  # The window's side and stride, of each variant of ``Slide``.
+GATE_PIECES = 32  # In the table of the function "gated".
 STEM_SUMS = 12  # The vectors in a tile of ``Stem``.
 
 
@@ -351,6 +352,7 @@ class TransformOutput(NamedTuple):
     width: int
     bias: FloatPtr
     function: int
+    table: FloatPtr
     slope: float
     addend: FloatPtr
     addend_pixel: int  # 0 if there is none.
@@ -372,6 +374,7 @@ class Map(NamedTuple):
     lines: int
     vectors: int
     function: int
+    table: FloatPtr
     a: float
     b: float
     spare: FloatPtr

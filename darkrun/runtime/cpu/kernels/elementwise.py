@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from darkrun.runtime.cpu.kernels import functions
 from darkrun.runtime.cpu.kernels.calls import FUNCTIONS, OPERATIONS, TUNED_FUNCTIONS, Map, Zip
-from darkrun.runtime.native.entry import TARGET, inline, kernel
-from darkrun.runtime.native.intrinsics import pinned
+from darkrun.runtime.cpu.kernels.functions import Table
+from darkrun.runtime.native.entry import inline, kernel
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
@@ -17,17 +17,18 @@ from darkrun.runtime.native.simd import (
     minimum,
     power,
     store,
-    store_block,
 )
 
 RECTIFY, CLIP, STEP, TANH, EXP, FLOOR = map(
     FUNCTIONS.index, "rectify clip step tanh exp floor".split()
 )
 ADD, MULTIPLY, DIVIDE = map(OPERATIONS.index, ["add", "multiply", "divide"])
+TOGETHER = 4
 
 
 @inline
-def apply(function: int, v: Block, a: float, b: float) -> Block:
+def apply(m: Map, table: Table, v: Block) -> Block:
+    function, a, b = m.function, m.a, m.b
     if function == RECTIFY:
         return if_greater(v, 0, v, v * a)
     if function == STEP:
@@ -43,47 +44,54 @@ def apply(function: int, v: Block, a: float, b: float) -> Block:
     return power(v, a)
 
 
-def only(tuned: Callable[[Block], Block]) -> Callable[[int, Block, float, float], Block]:
+def only(function: str) -> Callable[[Map, Table, Block], Block]:
     """What ``apply`` would be if it knew just this function."""
-    return inline(lambda function, v, a, b: tuned(v))
+    tuned = getattr(functions, function)
+    if function == "gated":
+        return inline(lambda m, table, v: tuned(v, table))
+    return inline(lambda m, table, v: tuned(v))
 
 
 def define_map(fixed: int) -> None:
-    """The common functions get a loop of their own, which keeps their constants in registers.
-
-    It takes several pixels at once, since each is one long chain of dependent instructions.
-    """
-    together = TARGET.registers // 4 if fixed else 1
-    compute = only(getattr(functions, FUNCTIONS[fixed])) if fixed else apply
+    """The common functions get a loop of their own, which keeps their constants in registers."""
+    compute = only(FUNCTIONS[fixed]) if fixed else apply
+    read_table = functions.read_table if FUNCTIONS[fixed] == "gated" else inline(lambda table: 0)
 
     @inline
-    def pixels(m: Map, spared: bool) -> None:
+    def runs(m: Map, pixels: int, length: int, together: bool) -> None:
+        """With ``together``, it takes several vectors, since each is one long chain."""
+        table = read_table(m.table)
         for line in range(m.lines):
-            pixel = 0
-            while pixel < m.pixels:
+            for pixel in range(pixels):
                 x = m.x + (line * m.x_line + pixel * m.x_pixel)
-                out = m.out + (line * m.out_line + pixel * m.out_pixel)
-                several, lane = pixel + together <= m.pixels, 0  # Else all of them are this one.
-                while lane < m.vectors * LANES:
-                    v = load_block(pinned(x + lane), several * m.x_pixel, together, 1)
-                    y = compute(m.function, v, m.a, m.b)
-                    if spared:
-                        y = if_greater(load(m.spare + lane), 0, v, y)
-                    store_block(pinned(out + lane), several * m.out_pixel, y)
-                    lane += LANES
-                pixel += together if several else 1
+                out, i = m.out + (line * m.out_line + pixel * m.out_pixel), 0
+                while together and i + TOGETHER * LANES <= length:
+                    v = load_block(x + i, 0, 1, TOGETHER)
+                    y = compute(m, table, v)
+                    if m.spared:
+                        y = if_greater(load_block(m.spare + i, 0, 1, TOGETHER), 0, v, y)
+                    store(out + i, y)
+                    i += TOGETHER * LANES
+                while i < length:
+                    one = load(x + i)
+                    result = compute(m, table, one)
+                    if m.spared:
+                        result = if_greater(load(m.spare + i), 0, one, result)
+                    store(out + i, result)
+                    i += LANES
 
     def map_values(m: Map) -> None:
-        if m.spared:
-            pixels(m, True)
-        else:
-            pixels(m, False)
+        pixels, length = m.pixels, m.vectors * LANES
+        if m.x_pixel == m.out_pixel == length and not m.spared:
+            pixels, length = 1, pixels * length
+        runs(m, pixels, length, fixed > 0)
 
     kernel(map_values, fixed)
 
 
 for variant in (0, *map(FUNCTIONS.index, TUNED_FUNCTIONS)):
-    define_map(variant)
+    if FUNCTIONS[variant] != "gated" or functions.HAS_GATES:
+        define_map(variant)
 
 
 @kernel

@@ -7,9 +7,9 @@ import numpy as np
 
 from darkrun.runtime.cpu import costs
 from darkrun.runtime.cpu.kernels import calls
-from darkrun.runtime.cpu.memory import LINE, WORD, View
+from darkrun.runtime.cpu.memory import LINE, WORD, View, lasting
 from darkrun.runtime.cpu.stages.tiles import Run, Tiling
-from darkrun.runtime.cpu.stages.winograd import Winograd, lasting
+from darkrun.runtime.cpu.stages.winograd import Winograd
 from darkrun.runtime.native.abi import Call, FloatPtr
 from darkrun.runtime.native.target import Target
 

@@ -9,7 +9,7 @@ from darkrun.runtime.cpu.kernels import calls
 from darkrun.runtime.cpu.memory import allocate
 from darkrun.runtime.cpu.packing import Packer
 from darkrun.runtime.cpu.stages.base import Box, Stage
-from darkrun.runtime.native.abi import Call, FloatPtr, IntPtr
+from darkrun.runtime.native.abi import NULL, Call, FloatPtr, IntPtr
 from darkrun.runtime.program.primitives import Activate, Combine, RunSum, Softmax
 
 
@@ -18,6 +18,7 @@ class Activation(Stage):
     effort = 8
 
     op: Activate
+    table: FloatPtr = NULL  # From ``gate_table``.
 
     @property
     def label(self) -> str:
@@ -28,11 +29,12 @@ class Activation(Stage):
         self._spare[list(self.op.spare)] = 1
 
     def calls(self, box: Box) -> Iterator[Call]:
-        first, function = box.channels.start, calls.FUNCTIONS.index(self.op.function)
+        name = "gated" if self.table else self.op.function
+        first, function = box.channels.start, calls.FUNCTIONS.index(name)
         spare = FloatPtr.to(self._spare) + first, bool(self.op.spare)
-        details = function, self.op.a, self.op.b, *spare
+        details = function, self.table, self.op.a, self.op.b, *spare
         arguments = calls.Map(*self.planes(box, first, first), self.vectors(box.channels), *details)
-        yield Call(arguments, function if self.op.function in calls.TUNED_FUNCTIONS else 0)
+        yield Call(arguments, function if name in calls.TUNED_FUNCTIONS else 0)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

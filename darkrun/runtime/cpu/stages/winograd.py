@@ -1,6 +1,6 @@
 """3×3 convolutions with fewer multiplications: transform tiles, multiply, transform back."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
@@ -18,7 +18,16 @@ from darkrun.runtime.cpu.kernels.calls import (
     TransformOutput,
 )
 from darkrun.runtime.cpu.kernels.schemes import Scheme
-from darkrun.runtime.cpu.memory import LINE, WORD, Value, View, lengthened, staggered, whole_lines
+from darkrun.runtime.cpu.memory import (
+    LINE,
+    WORD,
+    Value,
+    View,
+    lasting,
+    lengthened,
+    staggered,
+    whole_lines,
+)
 from darkrun.runtime.cpu.packing import Packed, Packer, fold_into
 from darkrun.runtime.cpu.stages.base import Box, Planes, Stage, Step, clipped, rows_read
 from darkrun.runtime.cpu.stages.direct import Filtering
@@ -27,14 +36,6 @@ from darkrun.runtime.cpu.stages.tiles import Groups, Part, Run, Tiling
 from darkrun.runtime.native.abi import NULL, SCRATCH, Call, FloatPtr
 from darkrun.runtime.native.tape import Task
 from darkrun.runtime.native.target import Target
-from darkrun.support.arrays import Floats
-
-_matrices: dict[Hashable, Floats] = {}
-
-
-def lasting(key: Hashable, make: Callable[[], Floats]) -> FloatPtr:
-    """A matrix for tapes to point into. ``cache`` could free one, if two threads first asked."""
-    return FloatPtr.to(_matrices[key] if key in _matrices else _matrices.setdefault(key, make()))
 
 
 def filter_transform(scheme: Scheme) -> FloatPtr:
@@ -59,6 +60,7 @@ class Winograd(Filtering):
     scheme: Scheme
     threads: int
     function: str = "rectify"
+    table: FloatPtr = NULL  # From ``gate_table``.
 
     @property
     def label(self) -> str:
@@ -277,7 +279,8 @@ class Winograd(Filtering):
                 tiling.height - top,
                 tiling.width - left,
                 bias,
-                FUNCTIONS.index(self.function),
+                FUNCTIONS.index("gated" if self.table else self.function),
+                self.table,
                 self.slope,
                 *(addend.from_corner(top, left, panel.start) if self.other else addend),
                 self.pooled,
