@@ -41,6 +41,7 @@ class Plan:
         self.target, self.shapes, self.sparse = target, selection.shapes, selection.sparse
         threads = costs.useful_threads(sum(stage.cycles for stage in selection.stages), threads)
         self.steps, self.threads = form_steps(selection.stages, threads), threads
+        _add_in_place(self.steps)
         self.arena_bytes = _place_values(self.steps, selection.alarm)
         self.screens_input = selection.screens_input
         self._alarm = (selection.alarm.view.origin - FloatPtr.slot(ARENA)) // WORD
@@ -90,6 +91,21 @@ class Plan:
         if alarmed:
             require_finite(inputs[0], "the input")
         return outputs
+
+
+def _add_in_place(steps: Sequence[Step]) -> None:
+    """A shortcut overwrites its addend if nothing needs that later, which saves fetching memory."""
+    last_steps = {value.root(): step for step in steps for value in step.values}
+    for step in steps:
+        used = [value.root() for value in step.values]
+        for stage in step.stages:
+            out, addend = stage.output, stage.other
+            if addend and stage.may_overwrite_other and out in used and out.address is None:
+                whole = addend.root()
+                dies = last_steps[whole] is step and used.count(whole) == 1 and whole.address is None
+                if dies and (whole.shape, whole.pixel) == (out.shape, out.pixel):
+                    last_steps[whole] = last_steps[out]
+                    out.move_into(whole, 0)
 
 
 def _place_values(steps: Sequence[Step], lasting: Value) -> int:

@@ -66,6 +66,11 @@ class Stage:
         return [value for value in (self.other, self.gate and self.gate.values) if value]
 
     @property
+    def may_overwrite_other(self) -> bool:
+        """Whether it writes each value once, after it has read the same one of ``other``."""
+        return False
+
+    @property
     def channels(self) -> int:
         return self.output.shape.c
 

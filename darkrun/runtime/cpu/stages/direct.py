@@ -67,6 +67,10 @@ class Filtering(Stage):
         """What the store adds: the other side of a shortcut, if there is one."""
         return self.other.view if self.other else NO_ADDEND
 
+    @property
+    def may_overwrite_other(self) -> bool:
+        return self.tiled or self.window.taps == 1  # Else it may keep partial sums in its output.
+
     def with_addends(self, box: Box) -> list[tuple[range, tuple[FloatPtr, int, int]]]:
         """The box's panels, each with its part of the ``addend``."""
         view, row = self.addend, box.rows.start
