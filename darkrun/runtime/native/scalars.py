@@ -45,11 +45,13 @@ def call_kernel(builder: Any, address: Any, words: Any, bases: Any) -> None:
     _call(builder, address, words, bases)
 
 
-@instruction(lambda *_: types.none)
-def prefetch(builder: Any, pointer: Any) -> None:
+def emit_prefetch(builder: Any, pointer: Any) -> None:
     """Start to bring a line into the second-level cache. No address can fault."""
     line = builder.bitcast(pointer, cgutils.voidptr_t)
     call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT(0), INT(2), INT(1))
+
+
+prefetch = instruction(lambda *_: types.none)(emit_prefetch)
 
 
 @instruction(lambda *_: types.CPointer(types.float32))

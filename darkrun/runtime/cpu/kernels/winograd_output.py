@@ -14,7 +14,7 @@ from darkrun.runtime.cpu.kernels.transforms import emit_product
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, apart, inline, kernel
 from darkrun.runtime.native.intrinsics import emit_pinned, instruction, word
-from darkrun.runtime.native.scalars import stack_floats
+from darkrun.runtime.native.scalars import emit_prefetch, stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
@@ -25,6 +25,7 @@ from darkrun.runtime.native.simd import (
     load_block,
     maximum,
     pack,
+    row_starts,
     store,
     store_block,
     unpack,
@@ -121,6 +122,15 @@ def clear_unused(t: TransformOutput, products: FloatPtr, span: int) -> None:
             store(products + (i * span + j) * POINT, 0)
 
 
+@instruction(lambda *_: types.none)
+def fetch_next(builder: Any, corner: Any, pixel: Any, line: Any, side: int) -> None:
+    """Prefetch a vector of each pixel of the tile to the right. Hardware does not foresee it."""
+    pointer = builder.gep(corner, [builder.mul(pixel, word(side))])
+    for row in row_starts(builder, pointer, line, side):
+        for cell in row_starts(builder, emit_pinned(builder, row), pixel, side):
+            emit_prefetch(builder, cell)
+
+
 def whole_tiles(side: int, write: Callable[..., None]) -> Callable[[TransformOutput], None]:
     """``side`` counts the pixels that ``write`` stores."""
 
@@ -134,6 +144,8 @@ def whole_tiles(side: int, write: Callable[..., None]) -> Callable[[TransformOut
             while lane < t.vectors * LANES:
                 there = out + lane, t.out_pixel, t.out_line
                 other = addend + lane, t.addend_pixel, t.addend_line
+                if t.addend_pixel:
+                    fetch_next(other[0], t.addend_pixel, t.addend_line, side)
                 write(products + lane, load(t.bias + lane), t.slope, there, other)
                 lane += LANES
             products, column = products + t.products_tile, column + 1
@@ -175,6 +187,9 @@ def define_output(scheme: Scheme) -> None:
                 products, there = t.products + (tile * t.products_tile + lane), (cells, LANES, row)
                 if t.rows < span or t.columns < span:
                     clear_unused(t, products, span)
+                if t.addend_pixel:
+                    addend = t.addend + (top * t.addend_line + left * t.addend_pixel + lane)
+                    fetch_next(addend, t.addend_pixel, t.addend_line, side)
                 write_sums(products, load(t.bias + lane), t.slope, there, there)
                 finish_by_rows(t, cells, top, left, lane)
             left += side
