@@ -64,3 +64,8 @@ def fold_into(
     _, channels, rows, columns = filters.raw.shape
     raw, scale = FloatPtr.to(filters.raw[some.start]), FloatPtr.to(packed.scale) + some.start
     return Call(PackPanel(raw, scale, len(some), channels, rows * columns, out, *strides))
+
+
+def without_denormals(weights: Floats) -> Floats:
+    """As ``PackPanel`` leaves them."""
+    return np.where(abs(weights) < np.finfo(np.float32).tiny, np.float32(0), weights)

@@ -176,6 +176,9 @@ class Selection:
             return self._add(integer.IntegerDirect, rows, shape, **own | {"window": SAME_PIXEL})
         if op.depthwise:
             return self._add(direct.Depthwise, x, shape, **own)
+        halved = conv.target.lanes < self.target.lanes
+        if halved and (op.window, op.groups, x.shape.c % 2) == (SAME_PIXEL, 1, 0):
+            return self._add(direct.Paired, x, shape, **own)
         return self._add(direct.Direct, x, shape, **own, groups=op.groups)
 
     def _rows_of(self, x: Value, window: Window, target: Target) -> Value:

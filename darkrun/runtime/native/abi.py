@@ -92,19 +92,20 @@ class Home(NamedTuple):
     module: str
     bits: tuple[int, ...]  # The arithmetics that it is compiled in.
     popcount: bool  # Whether it counts bits.
+    fewest_lanes: int  # Targets with shorter vectors have no use for it.
 
 
 HOMES: dict[type, Home] = {}
 
 
 def defined_in(
-    module: str, *, bits: tuple[int, ...] = (32,), popcount: bool = False
+    module: str, *, bits: tuple[int, ...] = (32,), popcount: bool = False, fewest_lanes: int = 0
 ) -> Callable[[Arguments], Arguments]:
     """Say which module beside this class holds the kernel that takes it. It is not imported."""
 
     def register(arguments: Arguments) -> Arguments:
         package = arguments.__module__.rpartition(".")[0]
-        HOMES[arguments] = Home(f"{package}.{module}", bits, popcount)
+        HOMES[arguments] = Home(f"{package}.{module}", bits, popcount, fewest_lanes)
         return arguments
 
     return register

@@ -26,6 +26,6 @@ def every_unit(instruction_set: Target, bits: Collection[int] = (32, 16, 8)) -> 
         unit_of(arguments, target)
         for target in targets
         for arguments, home in HOMES.items()
-        if target.bits in home.bits
+        if target.bits in home.bits and target.lanes >= home.fewest_lanes
     )
     return list(dict.fromkeys(units))

@@ -54,6 +54,26 @@ def matmul_variant(vectors: int, *, light: bool = False) -> int:
     return 10 * light + vectors
 
 
+@defined_in("paired", fewest_lanes=16)
+class MultiplyPairs(NamedTuple):
+    """``out = rectify(bias + Σ x·w) + addend``, where ``out`` and ``addend`` have half vectors."""
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    weights: FloatPtr  # [bias, then each pair of inputs][filter][2]
+    pairs: int
+    slope: float
+    addend: FloatPtr
+    addend_pixel: int  # 0 if there is none.
+    addend_line: int
+
+
 @defined_in("integer_matmul", bits=(16, 8))
 class MultiplyRows(NamedTuple):
     """``out = rectify(bias + Σ x·w) + addend``, for the rows of ``Quantize`` and one panel."""

@@ -55,7 +55,7 @@ def only(function: str) -> Callable[[Map, Table, Block], Block]:
 def define_map(fixed: int) -> None:
     """The common functions get a loop of their own, which keeps their constants in registers."""
     compute = only(FUNCTIONS[fixed]) if fixed else apply
-    read_table = functions.read_table if FUNCTIONS[fixed] == "gated" else inline(lambda table: 0)
+    read_table = functions.read_table if FUNCTIONS[fixed] == "gated" else inline(lambda table: ())
 
     @inline
     def runs(m: Map, pixels: int, length: int, together: bool) -> None:

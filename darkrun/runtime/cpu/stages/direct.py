@@ -9,7 +9,7 @@ from darkrun.model.shape import Window
 from darkrun.runtime.cpu import costs
 from darkrun.runtime.cpu.kernels import calls
 from darkrun.runtime.cpu.memory import WORD, View, allocate
-from darkrun.runtime.cpu.packing import Packed, Packer, fold_into, with_vectors
+from darkrun.runtime.cpu.packing import Packed, Packer, fold_into, with_vectors, without_denormals
 from darkrun.runtime.cpu.stages.base import Box, Stage, clipped
 from darkrun.runtime.native.abi import NULL, Call, FloatPtr
 from darkrun.runtime.program.filters import Filters
@@ -199,6 +199,34 @@ class Direct(Filtering):
                     added_line,
                 )
                 yield Call(arguments, calls.matmul_variant(vectors, light=light), self.target)
+
+
+class Paired(Filtering):
+    """A 1×1 convolution whose ``target`` has half vectors, though it multiplies whole ones."""
+
+    name = "paired 1x1"
+
+    @property
+    def weight_words(self) -> int:
+        return self.target.lanes * (2 + self.source.shape.c)
+
+    @property
+    def cycles(self) -> float:
+        return super().cycles * 0.6
+
+    def pack(self, packer: Packer) -> Packed:
+        packed, count = self.empty(), self.channels
+        rows = packed.weights.reshape(-1, self.target.lanes, 2)
+        rows[0, :, 0] = packed.bias
+        rows[1:, :count] = (
+            without_denormals(self.filters.folded()).reshape(count, -1, 2).swapaxes(0, 1)
+        )
+        return packed
+
+    def calls(self, box: Box) -> Iterator[Call]:
+        ((panel, addend),), pairs = self.with_addends(box), self.source.shape.c // 2
+        own = self.weights_at(panel), pairs, self.slope
+        yield Call(calls.MultiplyPairs(*self.planes(box, 0, 0), *own, *addend))
 
 
 class Depthwise(Filtering):

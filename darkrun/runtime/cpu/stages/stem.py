@@ -7,7 +7,7 @@ import numpy as np
 
 from darkrun.runtime.cpu.kernels import calls
 from darkrun.runtime.cpu.memory import LINE, Value, lengthened
-from darkrun.runtime.cpu.packing import Packed, Packer
+from darkrun.runtime.cpu.packing import Packed, Packer, without_denormals
 from darkrun.runtime.cpu.stages.base import Box, clipped
 from darkrun.runtime.cpu.stages.direct import Filtering
 from darkrun.runtime.cpu.stages.integer import (
@@ -78,8 +78,9 @@ class Stem(Filtering):
 
     def pack(self, packer: Packer) -> Packed:
         packed = self.empty()
-        packed.weights[:] = np.concatenate([own for _, own in self._panels_of(self._terms())])
-        packed.weights[abs(packed.weights) < np.finfo("f").tiny] = 0  # As ``PackPanel`` does.
+        packed.weights[:] = np.concatenate(
+            [own for _, own in self._panels_of(without_denormals(self._terms()))]
+        )
         return packed
 
     def calls(self, box: Box) -> Iterator[Call]:
