@@ -24,7 +24,6 @@ def own_cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> int:
 
 
 CACHE = own_cache_bytes() * 13 // 16  # What a task may expect to keep there.
-SHARED_CACHE = 5 << 20  # What it may expect to find again in the cache that cores share.
 
 # Bytes a cycle:
 NEAR = 32  # From a core's own cache.

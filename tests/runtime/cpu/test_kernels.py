@@ -201,7 +201,7 @@ def test_xnor_counts_past_a_byte(target):
 
 def test_pooling(check):
     for size, stride, padding in [(2, 2, 1), (2, 1, 1), (3, 2, 2), (13, 1, 12), (5, 3, 0)]:
-        each, large = Window.square(size, (stride, stride), padding), (17, 7, 10)
+        each, large = Window.square(size, (stride, stride), padding), (81, 7, 10)
         small = each.over(Shape(*large))
         check(large, ops.Pool("max", each), using="pool", tolerance=0)
         check(large, ops.Pool("mean", each), using="pool")

@@ -98,13 +98,22 @@ def pool(p: Pooling) -> None:
             columns = min(left + p.columns, p.width) - max(left, 0)
             x = p.x + (max(top, 0) * p.x_line + max(left, 0) * p.x_pixel)
             out = p.out + (line * p.out_line + pixel * p.out_pixel)
+            lane = 0
             if rows == 2 and columns == 2 and not p.mean:
                 for _ in range(p.vectors):
                     upper, below = maximum(load(x), load(x + p.x_pixel)), x + p.x_line
                     store(out, maximum(upper, maximum(load(below), load(below + p.x_pixel))))
                     x, out = pinned(x + LANES), out + LANES
                 continue
-            for lane in range(0, p.vectors * LANES, LANES):
+            while lane + 4 * LANES <= p.vectors * LANES and not p.mean:
+                four = full(LOWEST, 1, 4)
+                for i in range(rows):
+                    for j in range(columns):
+                        cell = x + (i * p.x_line + j * p.x_pixel + lane)
+                        four = maximum(load_block(cell, 0, 1, 4), four)
+                store(out + lane, four)
+                lane += 4 * LANES
+            while lane < p.vectors * LANES:
                 total, most = full(0, 1, 1), full(LOWEST, 1, 1)
                 for i in range(rows):
                     part = full(0, 1, 1)  # Summing by rows keeps a whole plane's mean accurate.
@@ -113,6 +122,7 @@ def pool(p: Pooling) -> None:
                         part, most = part + v, maximum(v, most)
                     total = total + part
                 store(out + lane, total / (rows * columns) if p.mean else most)
+                lane += LANES
 
 
 @inline

@@ -172,10 +172,14 @@ class Winograd(Filtering):
         point = self.target.panel * self.target.lanes
         return View(start, whole_lines(self.scheme.points * point) | LINE, point)
 
+    @property
+    def _weights_stay_near(self) -> bool:
+        return WORD * self.weight_words <= 2 * costs.CACHE
+
     def chainable(self, threads: int) -> bool:
         """Only on large maps, where bands of whole tiles are fine enough to share out evenly."""
         many_bands = self.tiles // self.tiling.across >= 6 * threads
-        return many_bands and WORD * self.weight_words <= 2 * costs.CACHE
+        return many_bands and self._weights_stay_near
 
     def alone(self, threads: int) -> list[Step]:
         """Either each task reads all weights, or each reads all transformed tiles.
@@ -185,8 +189,7 @@ class Winograd(Filtering):
         runs, words = -(-self.tiles // self.run_length), self.transform_words(self.tiles)
         one_panel = self.channels <= self.channel_step
         fewer_weights = words > self.point_words and runs >= threads
-        weights_stay_near = WORD * self.weight_words <= costs.SHARED_CACHE
-        if one_panel or fewer_weights or (weights_stay_near and self.tiles >= 24 * threads):
+        if one_panel or fewer_weights or (self._weights_stay_near and self.tiles >= 24 * threads):
             return [_Runs(self, min(-(-runs // threads) * threads, self.tiles))]
         transforms = Value(Shape(words, 1, 1), words, self.target.arithmetic)
         return [_AllTransforms(self, transforms, threads), _Panels(self, transforms, threads)]
