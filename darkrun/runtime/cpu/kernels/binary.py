@@ -10,7 +10,7 @@ from darkrun.runtime.cpu.kernels.calls import AnySign, BinaryMatmul, PackSigns, 
 from darkrun.runtime.cpu.kernels.integers import as_float
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
-from darkrun.runtime.native.intrinsics import call_llvm, instruction, word
+from darkrun.runtime.native.intrinsics import call_llvm, instruction, pinned, word
 from darkrun.runtime.native.simd import (
     FLOATS,
     INTS,
@@ -90,6 +90,8 @@ def positive_lanes(builder: Any, vector: Any) -> Any:
 
 def define(vectors: int, to_signs: bool) -> None:
     most = 4 if TARGET.registers > 16 or SIGNS == 16 else 2
+    if TARGET.word_popcount and vectors <= 2:
+        most = 8
 
     @inline
     def store_floats(m: BinaryMatmul, out: FloatPtr, totals: Block, rows: int) -> None:
@@ -109,16 +111,20 @@ def define(vectors: int, to_signs: bool) -> None:
         corner, weights = m.x + (line * m.x_line + pixel * m.x_pixel), m.weights
         totals, counts, room = full(0, most, vectors), full(0, most, vectors), BURST
         i = j = 0
-        while i < m.tap_rows:
+        while True:
             x, k = corner + (i * m.tap_row_stride + j * m.tap_column_stride), 0
-            while k < m.depth:
-                signs = broadcast(x + k, m.x_pixel, most)
+            while True:
+                signs = broadcast(x, m.x_pixel, most)
                 counts = add_mismatches(signs, load_block(weights, 0, 1, vectors), counts)
-                weights, room, k = weights + vectors * LANES, room - 1, k + 1
+                x, weights, room, k = pinned(x + 1), weights + vectors * LANES, room - 1, k + 1
                 if BURST and room == 0:
                     totals = add_counts(totals, counts)
                     counts, room = full(0, most, vectors), BURST
+                if k == m.depth:
+                    break
             i, j = (i + 1, 0) if j + 1 == m.tap_columns else (i, j + 1)
+            if i == m.tap_rows:
+                break
         out = m.out + (line * m.out_line + pixel * m.out_pixel)
         finish(m, out, add_counts(totals, counts), rows)
 
@@ -148,6 +154,13 @@ def any_sign(p: AnySign) -> None:
                 p.left + pixel * p.stride_x,
                 p.out + (line * p.out_line + pixel * p.out_pixel),
             )
+            inside = 0 <= top <= p.height - 2 and 0 <= left <= p.width - 2
+            if inside and p.rows == p.columns == 2:
+                upper = p.x + (top * p.x_line + left * p.x_pixel)
+                lower = upper + p.x_line
+                for k in range(p.words):
+                    out[k] = upper[k] | upper[p.x_pixel + k] | lower[k] | lower[p.x_pixel + k]
+                continue
             for k in range(p.words):
                 signs = 0
                 for i in range(max(top, 0), min(top + p.rows, p.height)):
