@@ -49,7 +49,9 @@ def test_a_model_and_a_precision_narrow_it_and_every_cpu_widens_it(empty_cache):
     assert compiled("yolov4-tiny", "--precision", "float32") < floats < compiled()
     assert not any("-int" in name for name in floats)
     family = {each.name for each in INSTRUCTION_SETS if each.family == current().family}
-    assert {f"matmul-{name}-int8" for name in family - {"avx512-popcnt"}} <= compiled("--every-cpu")
+    assert {f"integer_matmul-{name}-int8" for name in family - {"avx512-popcnt"}} <= compiled(
+        "--every-cpu"
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -47,10 +47,8 @@ class Chain:
         self.channels = stages[-1].channels
         self.channel_step = math.lcm(*(stage.channel_step for stage in stages[self.sliced_from :]))
         links = zip(stages, self.sources[1:], strict=False)
-        self.linear = len(inner) == len(stages) - 1 and all(
-            s.output is x and not x.shared for s, x in links
-        )
-        if not self.linear:
+        straight = all(stage.output is x and not x.shared for stage, x in links)
+        if not straight or len(inner) < len(stages) - 1:  # Then it is not sliced.
             self.channel_step = self.channels
 
     @classmethod

@@ -11,8 +11,11 @@ from darkrun.runtime.cpu.algorithms import Choice
 from darkrun.runtime.cpu.kernels import calls
 from darkrun.runtime.cpu.kernels.calls import PANEL_HEADER, ROW_HEADER
 from darkrun.runtime.cpu.kernels.schemes import schemes_for
+from darkrun.runtime.cpu.stages import integer
 from darkrun.runtime.cpu.stages.integer import (
     LONGEST_SUM,
+    SHORTEST_CROSSED,
+    can_cross,
     input_levels,
     quantize_panel,
     rounding_room,
@@ -205,6 +208,45 @@ def test_every_tile_height_and_panel_width(narrow, guards, rng):
             assert_close(out, want, 1e-6)
 
 
+def test_crossed_words_give_the_very_same_sums(narrow, guards, rng):
+    """Lone weights and inputs take the largest integers, whose sum must still fit 16 bits."""
+    width = narrow.panel * narrow.lanes
+    for words in (SHORTEST_CROSSED, 80, 1024) if narrow.can_cross else ():
+        assert can_cross(words, width, narrow)
+        weights = rng.standard_normal((2 * words, width), "f")
+        weights[:, :8] = np.eye(2 * words, 8) * np.resize([1, 1, -1], 8)
+        panel, _, _ = run_quantize_panel(weights, narrow, guards)
+        x = rng.standard_normal((1, 12, 2 * words), np.float32)
+        x[0, :2, :8] = [[9], [-9]]
+        bias = guarded(np.zeros(width, np.float32), guards)
+        for pixels in range(1, 13):
+            rows = guarded(run_quantize(x, 2 * words, 1, narrow, guards)[0][:pixels], guards)
+            out = nans((pixels, width), guards)
+            views = rows.shape[1], 0, FloatPtr.to(out), width, 0, pixels, 1, FloatPtr.to(panel)
+            for arguments in (
+                calls.MultiplyRows(FloatPtr.to(rows), *views, words, FloatPtr.to(bias)),
+                calls.MultiplyTiles(
+                    FloatPtr.to(rows) + ROW_HEADER, *views, words, FloatPtr.to(rows)
+                ),
+            ):
+                call(arguments, narrow, narrow.panel)
+                plain, out[...] = out.copy(), np.nan
+                call(arguments, narrow, calls.CROSSED)
+                assert np.isfinite(plain).all()
+                assert_array_equal(out, plain)
+    assert narrow.can_cross == can_cross(SHORTEST_CROSSED, width, narrow)
+
+
+@pytest.mark.parametrize("choice", [Choice(bits=16), Choice(schemes_for(16)[2], bits=16)], ids=name)
+def test_layers_give_the_same_bits_with_and_without_spare_adders(target, choice, monkeypatch, rng):
+    force(monkeypatch, choice)
+    x, weights, results = rng.normal(size=(128, 9, 14)), rng.normal(size=(128, 128, 3, 3)), []
+    for spare in (False, True):
+        monkeypatch.setattr(integer, "SPARE_ADDERS", spare)
+        results.append(convolve(x, weights, choice))
+    assert_array_equal(*results)
+
+
 def test_direct_layers(check, narrow, monkeypatch):
     force(monkeypatch, choice := Choice(bits=narrow.bits))
     for each in (
@@ -245,7 +287,13 @@ def test_winograd_layers(check, choice, monkeypatch):
 
 def test_first_layer(check, monkeypatch):
     monkeypatch.setattr(convolutions, "choose_for_stem", lambda *_: Choice(bits=16))
-    for shape, count in [((3, 8, 12), 16), ((1, 7, 13), 17), ((4, 20, 46), 37), ((2, 6, 31), 64)]:
+    for shape, count in [
+        ((3, 8, 12), 16),
+        ((1, 7, 13), 17),
+        ((4, 20, 46), 37),
+        ((2, 6, 31), 64),
+        ((3, 4, 4), 16),
+    ]:
         for each in (window(3), window(3, 2), window(3, 1, 0), window(3, 1, 4)):
             for ending in ([], [LEAKY, HALVE]):
                 conv = ops.Conv(filters(count, shape[0], 3), each)

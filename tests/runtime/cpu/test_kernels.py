@@ -12,7 +12,8 @@ from darkrun.runtime.native.target import VARIABLE, runnable
 from darkrun.runtime.program import primitives as ops
 from darkrun.runtime.program.filters import Filters
 from darkrun.runtime.program.program import Program
-from tests.runtime.cpu.programs import HALVE, LEAKY, filters, force, window
+from darkrun.support.errors import ArgumentError
+from tests.runtime.cpu.programs import HALVE, LEAKY, filters, force, row_of, window
 
 
 @pytest.fixture(
@@ -108,7 +109,7 @@ def test_a_scheme_is_a_correlation(scheme, rng):
 
 
 def test_first_layer(check):
-    for shape, count in [((3, 8, 12), 16), ((1, 7, 13), 5), ((4, 20, 14), 37)]:
+    for shape, count in [((3, 8, 12), 16), ((1, 7, 13), 5), ((4, 20, 14), 37), ((2, 4, 4), 9)]:
         for each in (window(3), window(3, 2), window(3, 1, 0), window(3, 1, 4)):
             for ending in ([], [LEAKY, HALVE]):
                 check(shape, ops.Conv(filters(count, shape[0], 3), each), *ending, using="first")
@@ -130,6 +131,31 @@ def test_layers_of_few_channels_before_every_kind_of_reader(check, channels):
                 check((3, 21, 27), *row, *reader, *ending, using="first", tolerance=3e-5)
 
 
+def test_few_filters_at_every_tile_height(check, target):
+    """On AVX-512 they multiply pairs of inputs."""
+    widen = ops.Conv(filters(20, 7, 1), Window())
+    using = "paired" if target.halved else "direct"
+    for pixels in range(1, 19):
+        conv = ops.Conv(filters(7, 2 * pixels, 1), Window())
+        for ending in ([], [LEAKY, (ops.Combine("add"), None)]):
+            check((2 * pixels, 1, pixels), conv, *ending, widen, using=using)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf])
+def test_the_first_layer_refuses_an_input_that_is_not_finite(target, odd):
+    p, y = row_of((3, 9, 21), ops.Conv(filters(16, 3, 3), window(3, 2)))
+    plan, x = Backend(threads=2).compile(p, [y]), np.full((2, 3, 9, 21), -3e38, np.float32)
+    assert plan.screens_input
+    for place in [(0, 0, 0, 0), (0, 1, 4, 17), (1, 2, 8, 20)]:
+        spoilt = x.copy()
+        spoilt[place] = odd
+        with pytest.raises(ArgumentError, match="the input holds NaN or infinity"):
+            plan(spoilt)
+        assert not np.isnan(plan(x * 1e-38)[0]).any()
+    p, y = row_of((3, 8, 21), ops.Conv(filters(16, 3, 3), window(3, 2, 0)))
+    assert not Backend().compile(p, [y]).screens_input  # No window holds the last row.
+
+
 def test_depthwise(check):
     for channels, width in [(2, 1), (8, 4), (17, 5), (48, 9), (16, 13), (70, 23), (3, 40)]:
         for each in (
@@ -141,7 +167,8 @@ def test_depthwise(check):
             window(3, 1, 2, 2),
         ):
             conv = ops.Conv(filters(channels, 1, each.size[0]), each, channels)
-            check((channels, 6, width), conv, LEAKY, using="depthwise")
+            for height in (1, 6, 7):
+                check((channels, height, width), conv, LEAKY, using="depthwise")
 
 
 def test_xnor(check):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import darkrun
-from darkrun.runtime.cpu import algorithms
+from darkrun.runtime.cpu import algorithms, costs
 from darkrun.runtime.cpu.convolutions import find_convolutions
 from darkrun.runtime.cpu.costs import own_cache_bytes
 from darkrun.runtime.cpu.selection import Selection
@@ -189,3 +189,16 @@ def test_large_layers_keep_their_weights_half_transformed():
     for target in INSTRUCTION_SETS:
         choices = algorithms.choose_algorithms(program, target, "float32")
         assert any(choice.half_transformed for choice in choices.values())
+
+
+def test_a_large_route_that_is_read_at_once_is_never_stored(monkeypatch):
+    monkeypatch.setattr(costs, "CACHE", 832 << 10)
+    made = plan_of(network("yolov4", size=416, threads=2, precision="int8"))
+    stored = {value.root().shape for step in made.steps for value in step.values}
+    assert (64, 208, 208) in stored
+    assert (128, 208, 208) not in stored
+
+
+def test_shortcuts_overwrite_their_addends():
+    added = [s for s in stages_of(plan_of(network("yolov3", size=160, threads=2))) if s.other]
+    assert sum(stage.output.root() is stage.other.root() for stage in added) > len(added) / 2

@@ -33,8 +33,16 @@ def _lanes(numbers: range) -> Any:
     return ir.VectorType(INT, len(numbers))(list(numbers))
 
 
-@instruction(lambda pointer, stride: BlockType(ROWS, 1))
-def broadcast_pairs(builder: Any, pointer: Any, stride: Any) -> Any:
+def _starts(builder: Any, pointer: Any, stride: Any, rows: Any) -> list[Any]:
+    """Past so many ``rows``, the first again: an odd last pixel shares its vector with no other."""
+    return [
+        builder.select(builder.icmp_signed("<", word(i), word(rows)), start, pointer)
+        for i, start in enumerate(row_starts(builder, pointer, stride, ROWS))
+    ]
+
+
+@instruction(lambda pointer, stride, rows: BlockType(ROWS, 1))
+def broadcast_pairs(builder: Any, pointer: Any, stride: Any, rows: Any) -> Any:
     def repeated(start: Any) -> Any:
         pair = builder.load(
             builder.bitcast(start, PAIRS.element.as_pointer()), align=4, typ=PAIRS.element
@@ -43,7 +51,7 @@ def broadcast_pairs(builder: Any, pointer: Any, stride: Any) -> Any:
         everywhere = builder.shuffle_vector(first, first, ir.VectorType(INT, LANES // 2)(None))
         return builder.bitcast(everywhere, FLOATS)
 
-    return pack(builder, [[repeated(at)] for at in row_starts(builder, pointer, stride, ROWS)])
+    return pack(builder, [[repeated(at)] for at in _starts(builder, pointer, stride, rows)])
 
 
 @instruction(lambda sums: BlockType(ROWS // 2, 1))
@@ -59,11 +67,7 @@ def added_up(builder: Any, sums: Any) -> Any:
 
 @instruction(lambda pointer, stride, rows: BlockType(ROWS // 2, 1))
 def load_halves(builder: Any, pointer: Any, stride: Any, rows: Any) -> Any:
-    """Past so many ``rows``, it repeats the first."""
-    starts = [
-        builder.select(builder.icmp_signed("<", word(i), word(rows)), start, pointer)
-        for i, start in enumerate(row_starts(builder, pointer, stride, ROWS))
-    ]
+    starts = _starts(builder, pointer, stride, rows)
     halves = [
         builder.load(builder.bitcast(at, HALF.as_pointer()), align=4, typ=HALF) for at in starts
     ]
@@ -90,7 +94,7 @@ def tiles(
         sums, left = full(load(weights), ROWS, 1), m.pairs
         while True:
             weights, left = weights + LANES, left - 1
-            sums, x = fma(broadcast_pairs(x, m.x_pixel), load(weights), sums), pinned(x + 2)
+            sums, x = fma(broadcast_pairs(x, m.x_pixel, rows), load(weights), sums), pinned(x + 2)
             if left == 0:
                 break
         v = added_up(sums)
