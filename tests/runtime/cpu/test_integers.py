@@ -237,13 +237,19 @@ def test_crossed_words_give_the_very_same_sums(narrow, guards, rng):
     assert narrow.can_cross == can_cross(SHORTEST_CROSSED, width, narrow)
 
 
-@pytest.mark.parametrize("choice", [Choice(bits=16), Choice(schemes_for(16)[2], bits=16)], ids=name)
-def test_layers_give_the_same_bits_with_and_without_spare_adders(target, choice, monkeypatch, rng):
-    force(monkeypatch, choice)
-    x, weights, results = rng.normal(size=(128, 9, 14)), rng.normal(size=(128, 128, 3, 3)), []
+@pytest.mark.parametrize(
+    ("scheme", "channels", "size"), [(None, 128, 1), (None, 17, 4), (schemes_for(16)[2], 127, 3)]
+)
+def test_spare_adders_change_no_bit(target, scheme, channels, size, monkeypatch, rng):
+    """The channels that the slice leaves out lie in the padding lanes, and are large."""
+    force(monkeypatch, Choice(scheme, bits=16))
+    conv = ops.Conv(filters(128, channels, size), window(size, padding=0))
+    p, y = row_of((144, 9, 14), ops.Slice(0, channels), conv)
+    x, results = rng.standard_normal((1, 144, 9, 14), np.float32), []
+    x[:, channels:] *= 30
     for spare in (False, True):
         monkeypatch.setattr(integer, "SPARE_ADDERS", spare)
-        results.append(convolve(x, weights, choice))
+        results.append(Backend().compile(p, [y])(x)[0])
     assert_array_equal(*results)
 
 

@@ -78,12 +78,8 @@ def define(vectors: int, crossed: bool) -> None:
             if crossed:
                 prefetch(ahead + pace)
                 prefetch(ahead + 3 * pace)
-            x, row, ahead, k = (
-                pinned(x + words),
-                row + words * panel,
-                ahead + words * pace,
-                k + words,
-            )
+            x, row, k = pinned(x + words), row + words * panel, k + words
+            ahead = ahead + words * pace
             if k == depth:
                 return as_float(sums), ahead
 

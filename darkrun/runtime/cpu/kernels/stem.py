@@ -39,12 +39,8 @@ PER_WORD = TARGET.per_word
 def transform_rows(x: FloatPtr, row: int, out: FloatPtr) -> None:
     """Four rows as Winograd's points, in the order 1, −1, 0, ∞."""
     for i in range(0, row, LANES):
-        a, b, c, d = (
-            load(x + i),
-            load(x + (row + i)),
-            load(x + (2 * row + i)),
-            load(x + (3 * row + i)),
-        )
+        a, b = load(x + i), load(x + (row + i))
+        c, d = load(x + (2 * row + i)), load(x + (3 * row + i))
         store(out + i, b + c)
         store(out + (row + i), c - b)
         store(out + (2 * row + i), a - c)
@@ -76,7 +72,7 @@ def quantize_lines(s: Stem, x: FloatPtr, groups: int, lines: int, out: FloatPtr)
 
 
 def define(vectors: int) -> None:
-    panel, tile = vectors * LANES, min(STEM_SUMS // vectors, TARGET.registers // 4 * 2)
+    panel, tile = vectors * LANES, min(STEM_SUMS // vectors, TARGET.registers // 2)
     # A line's taps share their inputs, which pays only if all their weights fit in registers.
     together = (tile + 3) * vectors + 1 < TARGET.registers
 
@@ -164,16 +160,13 @@ def define(vectors: int) -> None:
                 groups, lines = (4, s.planes) if pooled else (1, 3 * s.planes)
                 unit = quantize_lines(s, x, groups, lines, s.room + 4 * row)
                 x, scale = s.room + 4 * row, unit * load_block(s.weights + panel, 0, 1, vectors)
-            while start < s.pixels:
-                pixel = max(
-                    0, min(start, s.pixels - count)
-                )  # The last tile overlaps the one before.
+            while start < s.pixels:  # The last tile overlaps the one before.
+                pixel = max(0, min(start, s.pixels - count))
+                corner = x + pixel * step
                 if pooled:
-                    write(s, line, pixel, add_up_pooled(s, x + pixel * 2, weights, scale), count)
+                    write(s, line, pixel, add_up_pooled(s, corner, weights, scale), count)
                 else:
-                    write(
-                        s, line, pixel, add_up(s, x + pixel * step, weights, stride, scale), count
-                    )
+                    write(s, line, pixel, add_up(s, corner, weights, stride, scale), count)
                 start += count
 
     def stem(s: Stem) -> None:

@@ -64,8 +64,7 @@ def _pooled(builder: Any, rows: Iterator[list[Any]]) -> Iterator[list[Any]]:
 def tile_writer(
     scheme: Scheme, *, rectified: bool = True, added: bool = False, pooled: bool = False
 ) -> Callable[..., None]:
-    """An instruction for one vector of a whole tile. ``out`` and ``addend`` are pointers with the
-    strides to the next pixel and line."""
+    """An instruction for one vector of a whole tile. A view is a pointer and its two strides."""
 
     def write(builder: Any, products: Any, bias: Any, slope: Any, out: Any, addend: Any) -> None:
         def row_of(view: Any, index: int) -> tuple[Any, Any]:
@@ -145,7 +144,7 @@ def whole_tiles(side: int, write: Callable[..., None]) -> Callable[[TransformOut
                 there = out + lane, t.out_pixel, t.out_line
                 other = addend + lane, t.addend_pixel, t.addend_line
                 if t.addend_pixel:
-                    fetch_next(other[0], t.addend_pixel, t.addend_line, side)
+                    fetch_next(addend + lane, t.addend_pixel, t.addend_line, side)
                 write(products + lane, load(t.bias + lane), t.slope, there, other)
                 lane += LANES
             products, column = products + t.products_tile, column + 1

@@ -157,16 +157,17 @@ class IntegerDirect(Filtering):
         return packed
 
     def calls(self, box: Box) -> Iterator[Call]:
-        planes = self.planes(box, 0, 0)
+        planes, words = self.planes(box, 0, 0), self.source.shape.c
+        # After an odd channel each tap has junk, which could overflow in a crossed word.
+        odd = self.filters.raw.shape[1] % 2
         for panel, addend in self.with_addends(box):
-            views = *planes[:3], planes[3] + panel.start, *planes[4:]
-            own = self.weights_at(panel), self.source.shape.c, self.bias_at(panel), self.slope
-            arguments = calls.MultiplyRows(*views, *own, *addend)
-            yield Call(
-                arguments,
-                variant_for(self.source.shape.c, self.vectors(panel), self.target),
-                self.target,
+            views, vectors = (
+                (*planes[:3], planes[3] + panel.start, *planes[4:]),
+                self.vectors(panel),
             )
+            own = self.weights_at(panel), words, self.bias_at(panel), self.slope
+            variant = vectors if odd else variant_for(words, vectors, self.target)
+            yield Call(calls.MultiplyRows(*views, *own, *addend), variant, self.target)
 
 
 def direct_cycles(words: int, target: Target) -> float:
@@ -197,11 +198,8 @@ class IntegerWinograd(Winograd):
 
     @property
     def tile_rows(self) -> int:
-        crossed = (
-            variant_for(self.depth, self.vectors(range(self.channel_step)), self.target)
-            == calls.CROSSED
-        )
-        return calls.CROSSED_ROWS if crossed else super().tile_rows
+        variant = variant_for(self.depth, self.vectors(range(self.channel_step)), self.target)
+        return calls.CROSSED_ROWS if variant == calls.CROSSED else super().tile_rows
 
     @property
     def panel_rows(self) -> int:
