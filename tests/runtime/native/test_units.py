@@ -1,7 +1,7 @@
 import pytest
 
 from darkrun.compiling import units_for
-from darkrun.runtime.cpu.kernels.calls import BinaryMatmul, Depthwise, Matmul
+from darkrun.runtime.cpu.kernels.calls import BinaryMatmul, Depthwise, Matmul, MultiplyRows
 from darkrun.runtime.native import library
 from darkrun.runtime.native.abi import HOMES
 from darkrun.runtime.native.target import INSTRUCTION_SETS, TARGETS, runnable
@@ -12,11 +12,11 @@ from darkrun.runtime.native.units import unit_of
     ("kernel", "cpu", "compiled_for"),
     [
         (Matmul, "avx512-popcnt", "avx512"),
-        (Matmul, "avx512-popcnt-int8", "avx512-vnni-int8"),
+        (MultiplyRows, "avx512-popcnt-int8", "avx512-vnni-int8"),
         (Matmul, "avx2-vnni", "avx2"),
-        (Matmul, "avx2-vnni-int16", "avx2-vnni-int16"),
-        (Matmul, "neon-dot-int16", "neon-int16"),
-        (Matmul, "neon-dot-int8", "neon-dot-int8"),
+        (MultiplyRows, "avx2-vnni-int16", "avx2-vnni-int16"),
+        (MultiplyRows, "neon-dot-int16", "neon-int16"),
+        (MultiplyRows, "neon-dot-int8", "neon-dot-int8"),
         (BinaryMatmul, "avx512-popcnt", "avx512-popcnt"),
         (BinaryMatmul, "avx512-vnni", "avx512"),
         (Depthwise, "avx512-vnni-int8", "avx512"),
@@ -44,7 +44,7 @@ def test_a_shared_kernel_runs_there_and_lays_out_its_data_alike(target):
 def test_products_compile_for_other_machines(family):
     """Only they use the instructions that this one lacks. scripts/build compiles all for ARM."""
     foreign = [t for t in INSTRUCTION_SETS if t.family == family and t not in runnable()]
-    modules = {HOMES[kernel].module: kernel for kernel in (Matmul, BinaryMatmul)}
+    modules = {HOMES[kernel].module: kernel for kernel in (Matmul, MultiplyRows, BinaryMatmul)}
     units = [unit for unit in units_for(foreign or runnable()[:1]) if unit.module in modules]
     code = library.machine_code(units)
     assert len(code) >= 4
