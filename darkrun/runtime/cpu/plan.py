@@ -102,10 +102,9 @@ def _add_in_place(steps: Sequence[Step]) -> None:
             out, addend = stage.output, stage.other
             if addend and stage.may_overwrite_other and out in used and out.address is None:
                 whole = addend.root()
-                dies = (
-                    last_steps[whole] is step and used.count(whole) == 1 and whole.address is None
-                )
-                if dies and (whole.shape, whole.pixel) == (out.shape, out.pixel):
+                dies = last_steps[whole] is step and used.count(whole) == 1
+                fits = (whole.shape, whole.pixel) == (out.shape, out.pixel)
+                if dies and fits and whole.address is None:
                     last_steps[whole] = last_steps[out]
                     out.move_into(whole, 0)
 

@@ -46,7 +46,7 @@ class Selection:
         self._table_for = partial(gate_table, target=target, precision=precision)
         self.stages: list[Stage] = []
         self.alarm = Value(Shape(1, 1, 1), 1)
-        self.screens_input = False  # Whether any NaN or infinity in the first input sets it.
+        self.screens_input = False  # Whether a first layer looks through the whole first input.
         self._values: dict[Tensor, Value] = {}
         self._signs: dict[Value, Value] = {}
         self._rows: dict[tuple[Value, Window], Value] = {}

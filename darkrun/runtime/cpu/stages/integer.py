@@ -161,10 +161,8 @@ class IntegerDirect(Filtering):
         # After an odd channel each tap has junk, which could overflow in a crossed word.
         odd = self.filters.raw.shape[1] % 2
         for panel, addend in self.with_addends(box):
-            views, vectors = (
-                (*planes[:3], planes[3] + panel.start, *planes[4:]),
-                self.vectors(panel),
-            )
+            views = *planes[:3], planes[3] + panel.start, *planes[4:]
+            vectors = self.vectors(panel)
             own = self.weights_at(panel), words, self.bias_at(panel), self.slope
             variant = vectors if odd else variant_for(words, vectors, self.target)
             yield Call(calls.MultiplyRows(*views, *own, *addend), variant, self.target)
