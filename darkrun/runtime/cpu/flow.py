@@ -32,9 +32,9 @@ class Flow:
         return alone and self.readers[stage] == [reader] and reader.window is not None
 
 
-def reordered(stages: Sequence[Stage], large: float) -> list[Stage]:
+def reordered(stages: Sequence[Stage], flow: Flow, large: float) -> list[Stage]:
     """What shrinks a tensor of ``large`` bytes runs early, and what grows to that runs late."""
-    flow, order = Flow(stages), list(stages)
+    order = list(stages)
     for stage in stages:
         shrinks = stage.source.bytes > max(large, 2 * stage.output.bytes)
         if shrinks and stage.keeps_rows and not stage.weight_words and flow.writers[stage]:

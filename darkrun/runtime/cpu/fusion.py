@@ -21,9 +21,8 @@ LONGEST = 12  # Stages in a chain. It keeps planning linear.
 
 
 def form_steps(stages: Sequence[Stage], threads: int) -> list[Step]:
-    stages, steps = reordered(stages, _near_bytes(threads)), list[Step]()
-    flow = Flow(stages)
-    for run in _runs(stages, flow, threads):
+    flow, steps = Flow(stages), list[Step]()
+    for run in _runs(reordered(stages, flow, _near_bytes(threads)), flow, threads):
         for cut in _cheapest_chains(run, flow, threads):
             first, *others = cut.stages
             steps += (None if others else first.alone(threads)) or [cut]

@@ -1,4 +1,4 @@
-"""Mish and swish from a table, in half the time, for the integer precisions.
+"""Mish and swish from a table, which is quicker, for the integer precisions.
 
 Each is its input times a gate that rises from 0 to 1. The table has a cubic for each short piece of
 the gate, and the result is within 1e-4 of the function, which is less than int16 rounds.

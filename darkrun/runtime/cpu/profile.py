@@ -82,9 +82,10 @@ class _Probe:
         x = FloatPtr.slot(SCRATCH)
         out, weights = x + _INPUT_WORDS, x + _INPUT_WORDS + _OUTPUT_WORDS
         operands = x, depth, 0, out, width, 0, rows, lines, weights, depth
-        task = [Call(MultiplyRows(*operands, weights), target.panel)]
         if target.bits == 32:
             task = [Call(Matmul(*operands, bias=weights), matmul_variant(target.panel, light=True))]
+        else:
+            task = [Call(MultiplyRows(*operands, bias=weights), target.panel)]
         self._tape = Tape([[task] * 4 * threads], target)
         words = _INPUT_WORDS + _OUTPUT_WORDS + (PANEL_HEADER + depth) * width
         self._scratch = [allocate(words) for _ in range(threads)]

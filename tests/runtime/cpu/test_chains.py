@@ -24,7 +24,7 @@ def compare(graph, weights, x, precision, side, monkeypatch, layers=None):
 
     with monkeypatch.context() as patch:
         patch.setattr(fusion, "LONGEST", 1)
-        patch.setattr(fusion, "reordered", lambda stages, large: stages)
+        patch.setattr(fusion, "reordered", lambda stages, flow, large: stages)
         patch.setattr(plan, "_add_in_place", lambda steps: None)
         wanted = forward(1)
     monkeypatch.setattr(fusion, "_near_bytes", lambda threads: 0)
