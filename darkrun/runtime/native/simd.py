@@ -197,6 +197,13 @@ def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 fma = lanewise(emit_fma)
 
 
+def emit_fenced(builder: Any, vector: Any) -> Any:
+    """The same vector. LLVM would else regroup integer sums, and run out of registers."""
+    name = f"llvm.arithmetic.fence.v{LANES}f32"
+    fenced = call_llvm(builder, name, FLOATS, builder.bitcast(vector, FLOATS))
+    return builder.bitcast(fenced, vector.type)
+
+
 def emit_maximum(builder: Any, a: Any, b: Any) -> Any:
     """``b`` if either is NaN, which is one instruction on x86."""
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)

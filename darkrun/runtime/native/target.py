@@ -72,8 +72,8 @@ class Target:
 
     @property
     def burst(self) -> int:
-        """The words whose products are added in 16 bits before they join a sum of 32."""
-        return 4 if self.sums_in_shorts else 1
+        """The words in one step of a sum. Bytes' products are added in 16 bits for that long."""
+        return 4 if self.bits < 32 and "avx2" in self.needs and not self.vnni else 1
 
     @property
     def can_cross(self) -> bool:
@@ -118,7 +118,8 @@ class Target:
         """The pixels down a register tile. Past eight, their addresses no longer fit registers."""
         if self.family == "arm" and vectors == 4:  # Every row's input takes a register there.
             return 5
-        return min(8, self.registers * 3 // 4 // vectors, 6 if vectors > 2 else 8)
+        sums = self.registers * 3 // 4 // (2 if self.sums_in_shorts else 1)
+        return min(sums // vectors, 6 if vectors > 2 else 8)
 
     def words(self, channels: int) -> int:
         return -(-channels // self.per_word)

@@ -32,7 +32,7 @@ BURST = TARGET.burst
 def define(vectors: int, crossed: bool) -> None:
     most, panel = CROSSED_ROWS if crossed else TARGET.tile_rows(vectors), vectors * LANES
     words = 4 if crossed else BURST  # In each step.
-    twice = panel > 32 or words > 1  # Whether a step's weights need two prefetches.
+    twice = panel > 32 or (words > 1 and most > 4)  # Whether a step's weights need two prefetches.
 
     @inline
     def add_word(sums: Block, x: FloatPtr, stride: int, row: FloatPtr) -> Block:
@@ -40,7 +40,7 @@ def define(vectors: int, crossed: bool) -> None:
 
     @inline
     def add_burst(sums: Block, x: FloatPtr, stride: int, row: FloatPtr) -> Block:
-        return dot_burst(x, stride, load_block(row, panel, BURST, vectors), sums)
+        return dot_burst(x, stride, row, sums)
 
     @inline
     def add_crossed(sums: Block, x: FloatPtr, stride: int, row: FloatPtr) -> Block:

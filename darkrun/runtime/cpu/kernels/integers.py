@@ -1,11 +1,11 @@
 """The instructions of integer arithmetic. Blocks carry the integers' bits in their float lanes."""
 
-from functools import reduce
 from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
 
+from darkrun.runtime.cpu.kernels.register_tiles import emit_steps
 from darkrun.runtime.native.entry import TARGET
 from darkrun.runtime.native.intrinsics import call_llvm, instruction, word
 from darkrun.runtime.native.simd import FLOATS, INTS, LANES, lanewise, pack, unpack
@@ -73,31 +73,26 @@ def _on_sums(operation: str) -> Any:
 plus, minus = _on_sums("add"), _on_sums("sub")
 
 
+def _dot_in_shorts(builder: Any, x: Any, w: Any, shorts: Any) -> Any:
+    factors = (builder.bitcast(v, FACTORS) for v in (x, w))
+    pairs = call_llvm(builder, f"llvm.x86.{_PAIRS_OF_BYTES[LANES]}", SHORTS, *factors)
+    return builder.add(shorts, pairs)
+
+
 @instruction(lambda x, stride, weights, sums: sums)
 def dot_burst(builder: Any, x: Any, stride: Any, weights: Any, sums: Any) -> Any:
-    """``dot`` on several words of bytes, added in 16 bits, which saves three instructions in 12.
+    """``dot`` on a burst. Adding bytes' products in 16 bits saves three instructions in 12."""
+    totals, burst = unpack(builder, sums), TARGET.burst
+    if not TARGET.sums_in_shorts:
+        return pack(builder, emit_steps(builder, emit_dot, x, stride, weights, totals, burst))
 
-    ``weights`` has a row for each word. It goes pixel by pixel, so that few registers are alive.
-    """
-    columns, totals = list(zip(*unpack(builder, weights), strict=True)), []
-    ones, name = SHORTS([1] * SHORTS.count), f"llvm.x86.{_PAIRS_OF_BYTES[LANES]}"
+    def widened(short: Any, total: Any) -> Any:
+        ones, total = SHORTS([1] * SHORTS.count), builder.bitcast(total, INTS)
+        return builder.bitcast(_dot_in_pairs(builder, short, ones, total), FLOATS)
 
-    def add_to(total: Any, inputs: list[Any], column: Any) -> Any:
-        pairs = (
-            call_llvm(builder, name, SHORTS, *(builder.bitcast(v, FACTORS) for v in factors))
-            for factors in zip(inputs, column, strict=True)
-        )
-        total = _dot_in_pairs(
-            builder, reduce(builder.add, pairs), ones, builder.bitcast(total, INTS)
-        )
-        return builder.bitcast(total, FLOATS)
-
-    for i, row in enumerate(unpack(builder, sums)):
-        start = builder.gep(x, [builder.mul(stride, word(i))])
-        words = [builder.load(builder.gep(start, [word(k)])) for k in range(TARGET.burst)]
-        inputs = [unpack(builder, each)[0][0] for each in words]
-        totals.append([add_to(total, inputs, w) for total, w in zip(row, columns, strict=True)])
-    return pack(builder, totals)
+    zeros = [[SHORTS(None)] * len(row) for row in totals]
+    shorts = emit_steps(builder, _dot_in_shorts, x, stride, weights, zeros, burst)
+    return pack(builder, [[*map(widened, *rows)] for rows in zip(shorts, totals, strict=True)])
 
 
 @lanewise

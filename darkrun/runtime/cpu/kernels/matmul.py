@@ -1,23 +1,37 @@
 """The micro-kernel under every convolution of floats: a tile of sums in registers."""
 
+from typing import Any
+
 from darkrun.runtime.cpu.kernels.calls import FROM_BIAS, FROM_OUT, Matmul, matmul_variant
-from darkrun.runtime.cpu.kernels.register_tiles import even_tiles, tile_cutter
+from darkrun.runtime.cpu.kernels.register_tiles import emit_steps, even_tiles, tile_cutter
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
-from darkrun.runtime.native.intrinsics import pinned
+from darkrun.runtime.native.intrinsics import instruction, pinned
 from darkrun.runtime.native.scalars import prefetch
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
     broadcast,
+    emit_fma,
     fma,
     full,
     load_block,
     maximum,
+    pack,
     store_rows,
+    unpack,
 )
 
 Job = tuple[Matmul, bool, int, int]  # Then whether it is light, the line, and the prefetches' pace.
+
+UNROLLED = LANES == 8
+
+
+@instruction(lambda x, stride, weights, sums: sums)
+def fma_four(builder: Any, x: Any, stride: Any, weights: Any, sums: Any) -> Any:
+    return pack(
+        builder, emit_steps(builder, emit_fma, x, stride, weights, unpack(builder, sums), 4)
+    )
 
 
 def define(vectors: int) -> None:
@@ -37,16 +51,23 @@ def define(vectors: int) -> None:
             sums = full(0, most, vectors)
         x, weights, i, j = corner, m.weights + line * m.weights_line, 0, 0
         while True:
-            k = 0
-            while True:
+            left = m.depth
+            while UNROLLED and left >= 4:
+                sums = fma_four(x, m.x_pixel, weights, sums)
+                if not light:
+                    prefetch(ahead)
+                    prefetch(ahead + 2 * pace)
+                x, weights, ahead = pinned(x + 4), weights + 4 * panel, ahead + 4 * pace
+                left -= 4
+            more = not UNROLLED or left > 0
+            while more:
                 sums = fma(broadcast(x, m.x_pixel, most), load_block(weights, 0, 1, vectors), sums)
                 if not light:
                     prefetch(ahead)
                     if twice:
                         prefetch(ahead + (pace >> 1))
-                x, weights, ahead, k = pinned(x + 1), weights + panel, ahead + pace, k + 1
-                if k == m.depth:
-                    break
+                x, weights, ahead, left = pinned(x + 1), weights + panel, ahead + pace, left - 1
+                more = left != 0
             j += 1
             if j == m.tap_columns:
                 i, j = i + 1, 0

@@ -26,7 +26,7 @@ from darkrun.runtime.native.simd import (
 )
 
 TOGETHER = ROUNDED_TOGETHER
-BURST, CROSSES = TARGET.burst, TARGET.can_cross
+BURST, IN_SHORTS, CROSSES = TARGET.burst, TARGET.sums_in_shorts, TARGET.can_cross
 # One 16-bit sum takes two neighbours from each word of a burst. Its positive weights, or its
 # negative ones, may add up to this before rounding, which moves each by a level at most.
 SHORT_TOTAL = 32767 // (2 * TARGET.largest_input) - 2 * BURST
@@ -58,7 +58,7 @@ def round_filters(p: QuantizePanel, inverse: Block, out: FloatPtr, out_point: in
     for k in range(p.depth):
         exact = load_block(p.room + k * TOGETHER * LANES, LANES, TOGETHER, 1) * inverse
         nudge = lost * (1 / (p.depth - k + 1))
-        if BURST > 1:
+        if IN_SHORTS:
             nudge = minimum(0.5, maximum(-0.5, nudge))
         nudged = minimum(p.levels, maximum(-p.levels, exact + nudge))
         rounded = if_equal(exact, 0, ROUNDER, nudged + ROUNDER)
@@ -97,7 +97,7 @@ def quantize_panel(p: QuantizePanel) -> None:
                 size = magnitude(weight)
                 largest, total = maximum(largest, size), fma(size, p.per_total, total)
             largest = largest / p.levels
-            if BURST > 1:
+            if IN_SHORTS:
                 largest = maximum(largest, largest_short(p) / SHORT_TOTAL)
             # A NaN stays in the total, and the last operand is the one that carries it on.
             step = maximum(SMALLEST_STEP, maximum(largest, total))

@@ -1,10 +1,12 @@
-"""Cutting a line of pixels into the tiles whose sums fit the registers."""
+"""Tiles whose sums fit the registers: cutting a line of pixels into them, and adding to one."""
 
 from collections.abc import Callable
 from typing import Any
 
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import inline
+from darkrun.runtime.native.intrinsics import emit_pinned, word
+from darkrun.runtime.native.simd import LANES, Grid, emit_fenced, emit_load, row_starts, unpack
 
 
 def tile_cutter(most: int, tiles: Callable[..., FloatPtr]) -> Callable[..., FloatPtr]:
@@ -27,11 +29,11 @@ def tile_cutter(most: int, tiles: Callable[..., FloatPtr]) -> Callable[..., Floa
                 ahead = tiles(job, 7, first, stop, ahead)
             elif rows == 6 and most > 6:
                 ahead = tiles(job, 6, first, stop, ahead)
-            elif rows == 5:
+            elif rows == 5 and most > 5:
                 ahead = tiles(job, 5, first, stop, ahead)
-            elif rows == 4:
+            elif rows == 4 and most > 4:
                 ahead = tiles(job, 4, first, stop, ahead)
-            elif rows == 3:
+            elif rows == 3 and most > 3:
                 ahead = tiles(job, 3, first, stop, ahead)
             elif rows == 2:
                 ahead = tiles(job, 2, first, stop, ahead)
@@ -48,3 +50,24 @@ def even_tiles(pixels: int, most: int) -> tuple[int, int, int]:
     """Their count, ``short`` and ``taller``. 13 pixels are 5 + 4 + 4: a tile of 1 would crawl."""
     count = (pixels + most - 1) // most
     return count, pixels // count, pixels % count
+
+
+def emit_steps(
+    builder: Any, emit: Any, x: Any, stride: Any, weights: Any, sums: Grid, steps: int
+) -> Grid:
+    """Several turns of a tile's loop, in an order that needs no more registers than one turn.
+
+    ``emit(builder, input, weight, total)`` gives a new total. AVX2 has so few sums in a tile that
+    the loop's own instructions would else slow it, most of all on a core that runs two threads.
+    """
+    totals, vectors = [list(row) for row in sums], len(sums[0])
+    starts = row_starts(builder, x, stride, len(totals))
+    for k in range(steps):
+        weights = emit_pinned(builder, weights)  # Else LLVM loads them a turn early.
+        first = builder.gep(weights, [word(k * vectors * LANES)])
+        (row,) = unpack(builder, emit_load(builder, first, 0, 1, vectors))
+        for start, own in zip(starts, totals, strict=True):
+            ((value,),) = unpack(builder, builder.load(builder.gep(start, [word(k)])))
+            pairs = zip(row, own, strict=True)
+            own[:] = [emit_fenced(builder, emit(builder, value, *pair)) for pair in pairs]
+    return totals
