@@ -24,6 +24,7 @@ def own_cache_bytes(cpu: Path = Path("/sys/devices/system/cpu/cpu0")) -> int:
 
 
 CACHE = own_cache_bytes() * 13 // 16  # What a task may expect to keep there.
+SHARED_CACHE = 4 << 20  # What all may expect to keep in the next level.
 
 # Bytes a cycle:
 NEAR = 32  # From a core's own cache.

@@ -33,6 +33,7 @@ from darkrun.runtime.native.simd import (
 
 RECTIFY, MISH, GATED = map(FUNCTIONS.index, ["rectify", "mish", "gated"])
 POINT = TARGET.panel * LANES  # From one point of a tile's products to the next.
+VECTORS_A_LINE = min(2, 16 // LANES)
 
 
 def _column(builder: Any, pointer: Any, stride: Any, count: int) -> list[Any]:
@@ -66,7 +67,9 @@ def tile_writer(
 ) -> Callable[..., None]:
     """An instruction for one vector of a whole tile. A view is a pointer and its two strides."""
 
-    def write(builder: Any, products: Any, bias: Any, slope: Any, out: Any, addend: Any) -> None:
+    def write(
+        builder: Any, products: Any, bias: Any, slope: Any, out: Any, addend: Any, ahead: Any
+    ) -> None:
         def row_of(view: Any, index: int) -> tuple[Any, Any]:
             start, pixel, line = (builder.extract_value(view, field) for field in range(3))
             start = builder.gep(start, [builder.mul(line, word(index))])
@@ -74,6 +77,12 @@ def tile_writer(
 
         rows, ((factor,),) = _output_rows(builder, scheme, products, bias), unpack(builder, slope)
         for i, row in enumerate(_pooled(builder, rows) if pooled else rows):
+            for cell in (
+                row_starts(builder, *row_of(ahead, i), len(row))
+                if i * VECTORS_A_LINE < len(row)
+                else ()
+            ):
+                emit_prefetch(builder, cell)
             if rectified:
                 row = [emit_maximum(builder, builder.fmul(v, factor), v) for v in row]
             if added:
@@ -121,13 +130,14 @@ def clear_unused(t: TransformOutput, products: FloatPtr, span: int) -> None:
             store(products + (i * span + j) * POINT, 0)
 
 
-@instruction(lambda *_: types.none)
-def fetch_next(builder: Any, corner: Any, pixel: Any, line: Any, side: int) -> None:
-    """Prefetch a vector of each pixel of the tile to the right. Hardware does not foresee it."""
-    pointer = builder.gep(corner, [builder.mul(pixel, word(side))])
-    for row in row_starts(builder, pointer, line, side):
-        for cell in row_starts(builder, emit_pinned(builder, row), pixel, side):
-            emit_prefetch(builder, cell)
+@inline
+def to_fetch(t: TransformOutput, top: int, left: int, lane: int) -> tuple[FloatPtr, int, int]:
+    """A vector's share of the lines that the tile at that corner will miss."""
+    start, pixel, line = t.out, t.out_pixel, t.out_line
+    if t.addend_pixel:
+        start, pixel, line = t.addend, t.addend_pixel, t.addend_line
+    top += lane // LANES % VECTORS_A_LINE
+    return start + (top * line + left * pixel + lane), pixel, VECTORS_A_LINE * line
 
 
 def whole_tiles(side: int, write: Callable[..., None]) -> Callable[[TransformOutput], None]:
@@ -139,17 +149,16 @@ def whole_tiles(side: int, write: Callable[..., None]) -> Callable[[TransformOut
         for _ in range(t.tiles):
             out = t.out + (top * t.out_line + column * side * t.out_pixel)
             addend = t.addend + (top * t.addend_line + column * side * t.addend_pixel)
-            lane = 0
+            lane, column = 0, column + 1
+            if column == t.across:
+                top, column = top + side, 0
             while lane < t.vectors * LANES:
                 there = out + lane, t.out_pixel, t.out_line
                 other = addend + lane, t.addend_pixel, t.addend_line
-                if t.addend_pixel:
-                    fetch_next(addend + lane, t.addend_pixel, t.addend_line, side)
-                write(products + lane, load(t.bias + lane), t.slope, there, other)
+                ahead = to_fetch(t, top, column * side, lane)
+                write(products + lane, load(t.bias + lane), t.slope, there, other, ahead)
                 lane += LANES
-            products, column = products + t.products_tile, column + 1
-            if column == t.across:
-                top, column = top + side, 0
+            products = products + t.products_tile
 
     return each_tile
 
@@ -182,18 +191,16 @@ def define_output(scheme: Scheme) -> None:
     def any_tiles(t: TransformOutput) -> None:
         cells, top, left = stack_floats(room), 0, t.first * side
         for tile in range(t.tiles):
+            below = left + side == t.across * side
+            next_top, next_left = (top + side, 0) if below else (top, left + side)
             for lane in range(0, t.vectors * LANES, LANES):
                 products, there = t.products + (tile * t.products_tile + lane), (cells, LANES, row)
                 if t.rows < span or t.columns < span:
                     clear_unused(t, products, span)
-                if t.addend_pixel:
-                    addend = t.addend + (top * t.addend_line + left * t.addend_pixel + lane)
-                    fetch_next(addend, t.addend_pixel, t.addend_line, side)
-                write_sums(products, load(t.bias + lane), t.slope, there, there)
+                ahead = to_fetch(t, next_top >> t.pooled, next_left >> t.pooled, lane)
+                write_sums(products, load(t.bias + lane), t.slope, there, there, ahead)
                 finish_by_rows(t, cells, top, left, lane)
-            left += side
-            if left == t.across * side:
-                top, left = top + side, 0
+            top, left = next_top, next_left
 
     def transform_output(t: TransformOutput) -> None:
         if t.rows < span or t.columns < span or t.function != RECTIFY:

@@ -1,5 +1,6 @@
 """3×3 convolutions with fewer multiplications: transform tiles, multiply, transform back."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
@@ -36,6 +37,8 @@ from darkrun.runtime.cpu.stages.tiles import Groups, Part, Run, Tiling
 from darkrun.runtime.native.abi import NULL, SCRATCH, Call, FloatPtr
 from darkrun.runtime.native.tape import Task
 from darkrun.runtime.native.target import Target
+
+SHORTEST_RUN = 12  # In tiles.
 
 
 def filter_transform(scheme: Scheme) -> FloatPtr:
@@ -146,14 +149,19 @@ class Winograd(Filtering):
         """The tiles to take through all three phases at once.
 
         Weights that fit in the cache leave the tiles what room remains. Others are read again for
-        each run, which must then be long enough to pay for that.
+        each run, which must then be long enough to hide that, and is best no longer.
         """
-        spare = costs.CACHE - WORD * self.weight_words
-        tall = self.tile_rows
+        weights, tall = WORD * self.weight_words, self.tile_rows
         each = WORD * (self.tile_stride + self.scheme.points * self.channel_step)
-        if spare >= 2 * tall * each:
-            return 2 * tall
-        return max(4, min(8, costs.CACHE // each // tall)) * tall
+        if costs.CACHE - weights >= SHORTEST_RUN * each:
+            return SHORTEST_RUN // tall * tall
+        longest = max(2 * SHORTEST_RUN, min(4 * SHORTEST_RUN, costs.CACHE // each)) // tall * tall
+        hiding = 2 * self.target.multiply_rate * self.target.bits / 8 / costs.FAR
+        return (
+            longest
+            if weights > costs.SHARED_CACHE
+            else min(longest, math.ceil(max(hiding, SHORTEST_RUN) / tall) * tall)
+        )
 
     def room(self, rows: int) -> int:
         return self.transform_words(self.run_length) + self.product_floats(self.run_length)
