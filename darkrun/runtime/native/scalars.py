@@ -54,6 +54,12 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
 prefetch = instruction(lambda *_: types.none)(emit_prefetch)
 
 
+@instruction(lambda *_: types.none)
+def fetch_rows(builder: Any, pointer: Any, stride: Any, rows: int) -> None:
+    for row in range(rows):
+        emit_prefetch(builder, builder.gep(pointer, [builder.mul(word(stride), word(row))]))
+
+
 @instruction(lambda *_: types.CPointer(types.float32))
 def stack_floats(builder: Any, count: int) -> Any:
     """Room for a literal number of floats, aligned to a cache line."""

@@ -238,7 +238,7 @@ class PackSigns(NamedTuple):
 
 @defined_in("stem", bits=(32, 16))
 class Stem(NamedTuple):
-    """A 3×3 convolution of padded planes, for two vectors of filters or one.
+    """A 3×3 convolution of padded planes, for panels of two vectors of filters or one.
 
     The variant is that number. With pooling, ``pixels`` and ``lines`` count the pooled output, and
     the weights have four transformed rows.
@@ -255,7 +255,9 @@ class Stem(NamedTuple):
     out_line: int
     pixels: int
     lines: int
+    panels: int
     weights: FloatPtr  # [row][plane][column][panel]
+    weights_panel: int
     bias: FloatPtr
     slope: float
     stride: int  # 1 or 2.
@@ -515,7 +517,7 @@ class Screen(NamedTuple):
     """Sets ``found`` to 1 if there is a NaN or an infinity among these floats."""
 
     x: FloatPtr
-    length: int  # An even number of vectors.
+    length: int  # A multiple of 32.
     found: FloatPtr
 
 

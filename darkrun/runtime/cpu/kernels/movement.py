@@ -3,7 +3,7 @@
 from darkrun.runtime.cpu.kernels.calls import Copy, PackPanel, Pooling, Screen, Select, Transpose
 from darkrun.runtime.native.entry import inline, kernel
 from darkrun.runtime.native.intrinsics import pinned
-from darkrun.runtime.native.scalars import stack_floats
+from darkrun.runtime.native.scalars import fetch_rows, stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
     fma,
@@ -21,7 +21,7 @@ from darkrun.runtime.native.simd import (
 LOWEST = -3.4028234663852886e38
 # Dead filters decay to denormals, which some CPUs multiply a hundred times slower. They become 0.
 SMALLEST = 1.1754943508222875e-38
-SQUARE, TWO_VECTORS = LANES * LANES, 2 * LANES
+SQUARE, SCREENED, SCREENED_VECTORS = LANES * LANES, 32, 32 // LANES
 
 
 @kernel
@@ -49,11 +49,11 @@ def copy(c: Copy) -> None:
 @kernel
 def screen(s: Screen) -> None:
     """Any other number times zero is zero."""
-    totals, lanes = full(0, 1, 2), stack_floats(TWO_VECTORS)
-    for start in range(0, s.length, TWO_VECTORS):
-        totals = fma(load_block(s.x + start, 0, 1, 2), 0, totals)
+    totals, lanes = full(0, 1, SCREENED_VECTORS), stack_floats(SCREENED)
+    for start in range(0, s.length, SCREENED):
+        totals = fma(load_block(s.x + start, 0, 1, SCREENED_VECTORS), 0, totals)
     store(lanes, totals)
-    for lane in range(TWO_VECTORS):
+    for lane in range(SCREENED):
         if lanes[lane] != 0:
             s.found[0] = 1
 
@@ -71,7 +71,9 @@ def transpose_lines(t: Transpose) -> None:
             for row in range(0, t.rows, LANES):  # The last squares overlap those before.
                 i, j = min(row, t.rows - LANES), min(column, t.columns - LANES)
                 square = load_block(pinned(x + (i * t.x_row + j)), t.x_row, LANES, 1)
-                store_block(pinned(out + (j * t.out_row + i)), t.out_row, transpose(square))
+                there = pinned(out + (j * t.out_row + i))
+                store_block(there, t.out_row, transpose(square))
+                fetch_rows(pinned(there + LANES * t.out_row), t.out_row, LANES)
 
 
 @kernel

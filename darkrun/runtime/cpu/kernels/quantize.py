@@ -18,7 +18,7 @@ from darkrun.runtime.cpu.kernels.quantizing import (
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import inline, kernel
 from darkrun.runtime.native.intrinsics import pinned
-from darkrun.runtime.native.scalars import stack_floats
+from darkrun.runtime.native.scalars import fetch_rows, stack_floats
 from darkrun.runtime.native.simd import LANES, broadcast, fma, full, load_block, maximum, store
 
 GROUP, FOLDS = QUANTIZED_TOGETHER, LANES // QUANTIZED_TOGETHER
@@ -67,7 +67,9 @@ def find_scales(q: Quantize, row: int, room: FloatPtr) -> None:
 
 
 @inline
-def write_rows(q: Quantize, single: bool, corner: FloatPtr, out: FloatPtr, room: FloatPtr) -> None:
+def write_rows(
+    q: Quantize, single: bool, corner: FloatPtr, out: FloatPtr, room: FloatPtr, ahead: int
+) -> None:
     """One group of them."""
     scatter(out, q.out_pixel, room + STEPS)
     scatter(out + 1, q.out_pixel, room + ZEROS)
@@ -78,6 +80,8 @@ def write_rows(q: Quantize, single: bool, corner: FloatPtr, out: FloatPtr, room:
         while True:
             rounded = fma(load_block(x, q.x_pixel, GROUP, 1), scales, shifts)
             store_narrow(integers, q.out_pixel, rounded)
+            if single:
+                fetch_rows(pinned(x + ahead), q.x_pixel, GROUP)
             x, integers = pinned(x + LANES), pinned(integers + LANES // PER_WORD)
             left -= LANES
             if left <= 0:
@@ -120,7 +124,7 @@ def quantize_lines(q: Quantize, single: bool) -> None:
             while row < rows:
                 first = min(start + row, q.pixels - GROUP)
                 corner, there = pinned(x + first * q.x_pixel), pinned(out + first * q.out_pixel)
-                write_rows(q, single, corner, there, room + row)
+                write_rows(q, single, corner, there, room + row, batch * q.x_pixel)
                 row += GROUP
             start += batch
 

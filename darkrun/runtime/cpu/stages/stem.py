@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -97,7 +98,7 @@ class Stem(Filtering):
         stop = start + len(held) * row
         yield from zeros(box.room + stop, max(len(wanted) * row - stop, 0))
         yield Call(calls.Screen(box.room, len(wanted) * row, self.alarm.view.origin))
-        for panel in self.panels(box.channels):
+        for vectors, (panel, *others) in groupby(self.panels(box.channels), self.vectors):
             arguments = calls.Stem(
                 box.room,
                 line,
@@ -105,7 +106,9 @@ class Stem(Filtering):
                 *box.out.rows_from(box.rows.start, panel.start),
                 self.output.shape.w,
                 len(box.rows),
+                1 + len(others),
                 self.weights_at(panel),
+                self._filter_words * self.channel_step,
                 self.bias_at(panel),
                 self.slope,
                 self.window.stride[0],
@@ -113,7 +116,7 @@ class Stem(Filtering):
                 input_levels(self._words * self.target.per_word, self.target),
                 box.room + len(wanted) * row,
             )
-            yield Call(arguments, self.vectors(panel), self.target)
+            yield Call(arguments, vectors, self.target)
 
 
 class IntegerStem(Stem):
