@@ -11,7 +11,7 @@ import numpy as np
 from darkrun.model.graph import Graph
 from darkrun.model.layer import Array, Layer
 from darkrun.model.weights.format import Header
-from darkrun.model.weights.watching import WatchedArrays
+from darkrun.model.weights.watching import Revisions, WatchedArrays
 from darkrun.support.arguments import whole_number
 from darkrun.support.arrays import Floats
 from darkrun.support.errors import ArgumentError, PathLike, WeightsError
@@ -34,17 +34,18 @@ class Weights:
     path: PathLike | None = None
     is_random: bool = False  # From ``random_weights``, so that training starts from scratch.
     _watched: tuple[WatchedArrays, ...] = field(init=False)  # ``layers``, under its true type.
+    _revisions: Revisions = field(init=False)
 
     def __post_init__(self) -> None:
         watched = tuple(
             arrays if isinstance(arrays, WatchedArrays) else WatchedArrays(arrays)
             for arrays in self.layers
         )
-        vars(self).update(layers=watched, _watched=watched)
+        vars(self).update(layers=watched, _watched=watched, _revisions=Revisions(watched))
 
     def revisions(self) -> list[int]:
         """For each layer, a number that an edit changes."""
-        return [arrays.revision() for arrays in self._watched]
+        return self._revisions()
 
     def unwatched(self) -> list[Arrays]:
         """``layers``, for those who only read. An edit made through these is not noticed."""

@@ -5,7 +5,7 @@ that view or one made from it is alive. Weights that nobody holds cost a pass no
 """
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,12 @@ from darkrun.support.arrays import Floats
 from darkrun.support.locks import ForkSafe
 
 _lending = ForkSafe()
+_last_touch = object()  # A new one whenever an array of any weights is lent, set or deleted.
+
+
+def _note_touch() -> None:
+    global _last_touch
+    _last_touch = object()
 
 
 class _Loan(NamedTuple):
@@ -57,6 +63,7 @@ class WatchedArrays(MutableMapping[str, Floats]):
                 view = np.asarray(values.data)  # Unlike a plain view, its own views keep it alive.
                 digest = loan.digest if loan else _digest(values)
                 self._loans[name] = _Loan(weakref.ref(view), digest)
+                _note_touch()
             return view
 
     def __setitem__(self, name: str, given: Floats) -> None:
@@ -67,12 +74,14 @@ class WatchedArrays(MutableMapping[str, Floats]):
             self.unwatched[name] = values = np.asarray(given)
             self._loans[name] = _Loan(weakref.ref(values), _digest(values))
             self._revision += 1
+            _note_touch()
 
     def __delitem__(self, name: str) -> None:
         with _lending.lock:
             del self.unwatched[name]
             self._loans.pop(name, None)
             self._revision += 1
+            _note_touch()
 
     def __contains__(self, name: object) -> bool:
         return name in self.unwatched
@@ -96,3 +105,19 @@ class WatchedArrays(MutableMapping[str, Floats]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_revision": self.revision(), "unwatched": self.unwatched, "_loans": {}}
+
+
+class Revisions:
+    """Gives each layer's revision, without asking them while nothing can have changed."""
+
+    def __init__(self, layers: Sequence[WatchedArrays]) -> None:
+        self._layers = layers
+        self._known: tuple[object, list[int]] = None, []
+
+    def __call__(self) -> list[int]:
+        (then, known), now = self._known, _last_touch
+        if then is not now:
+            settled = not any(arrays._loans for arrays in self._layers)  # Asked first, as above.
+            known = [arrays.revision() for arrays in self._layers]
+            self._known = now if settled else None, known
+        return known

@@ -1,9 +1,9 @@
 """The memory that a plan's callers compute in."""
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from queue import SimpleQueue
 
 from darkrun.runtime.cpu.memory import WORD, allocate
 from darkrun.runtime.native.tape import address_of
@@ -24,12 +24,15 @@ class WorkingMemory:
     def __init__(self, arena_bytes: int, scratch_bytes: int, threads: int, most: int) -> None:
         self._sizes, self._most = (arena_bytes, scratch_bytes, threads), most
         self._idle: list[Buffers] = []
-        self._turns: dict[int, threading.Semaphore] = {}  # By process: a fork keeps no borrower.
+        # By process, since a fork keeps no borrower. A queue is quicker than a semaphore.
+        self._turns: dict[int, SimpleQueue[None]] = {}
 
     @contextmanager
     def borrow(self) -> Iterator[Buffers]:
         turns = self._turns.get(process := os.getpid())
-        with turns or self._turns.setdefault(process, threading.Semaphore(self._most)):
+        turns = turns or self._turns.setdefault(process, self._free_turns())
+        turns.get()
+        try:
             try:
                 buffers = self._idle.pop()
             except IndexError:
@@ -38,3 +41,11 @@ class WorkingMemory:
                 yield buffers
             finally:
                 self._idle.append(buffers)
+        finally:
+            turns.put(None)
+
+    def _free_turns(self) -> SimpleQueue[None]:
+        turns: SimpleQueue[None] = SimpleQueue()
+        for _ in range(self._most):
+            turns.put(None)
+        return turns
