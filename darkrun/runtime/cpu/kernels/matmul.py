@@ -53,10 +53,10 @@ def define(vectors: int) -> None:
         while True:
             left = m.depth
             while UNROLLED and left >= 4:
-                sums = fma_four(x, m.x_pixel, weights, sums)
-                if not light:
+                if not light:  # First, or LLVM would move the sums after this and spill them.
                     prefetch(ahead)
                     prefetch(ahead + 2 * pace)
+                sums = fma_four(x, m.x_pixel, weights, sums)
                 x, weights, ahead = pinned(x + 4), weights + 4 * panel, ahead + 4 * pace
                 left -= 4
             more = not UNROLLED or left > 0
