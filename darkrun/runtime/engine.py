@@ -21,7 +21,7 @@ from darkrun.runtime.program.program import Program, Tensor
 from darkrun.runtime.program.reversal import reverse
 from darkrun.support.arrays import Floats, as_floats, require_finite
 from darkrun.support.errors import ArgumentError, LimitError, PathLike, listed, warn
-from darkrun.support.limits import MEMORY, allocating
+from darkrun.support.limits import MEMORY, allocating, out_of_memory
 from darkrun.support.locks import ForkSafe
 
 Self = TypeVar("Self", bound="Engine")
@@ -269,19 +269,22 @@ class Run:
         request = _Request(self.graph.outputs, decoded=self.backend.name == "cpu")
         return self.engine._plan(request, self.backend)
 
-    @allocating("the network")
     def forward(self, x: ArrayLike, layers: Iterable[int] | None = None) -> list[Floats]:
-        engine, request = self.engine, _Request(self.engine.layer_indexes(layers))
-        plan = engine._plan(request, self.backend)
-        batch = engine._batch(x, screened=getattr(plan, "screens_input", False))
-        if len(batch) > 1:  # The plan has counted one image's.
-            each = sum(self.graph.layers[index].shape.size for index in request.layers)
-            MEMORY.check(4 * each * len(batch), "the batch's results need", self.graph.path)
-        outputs = self._step(plan, batch) if engine.recurrent else plan(batch)
-        return [
-            output.reshape(len(output), *engine.output_shape(index))
-            for index, output in zip(request.layers, outputs, strict=False)
-        ]
+        engine, graph = self.engine, self.engine.graph
+        indexes = layer_indexes(graph, layers)
+        try:
+            plan = engine._plan(_Request(indexes), self.backend)
+            batch = engine._batch(x, screened=getattr(plan, "screens_input", False))
+            if len(batch) > 1:  # The plan has counted one image's.
+                each = sum(graph.layers[index].shape.size for index in indexes)
+                MEMORY.check(4 * each * len(batch), "the batch's results need", graph.path)
+            outputs = self._step(plan, batch) if engine.recurrent else plan(batch)
+        except MemoryError:  # ``allocating`` would take 2% of a small network's time.
+            raise out_of_memory("the network") from None
+        for place, index in enumerate(indexes):
+            if isinstance(graph.layers[index], Region):
+                outputs[place] = outputs[place].reshape(len(batch), *output_shape(graph, index))
+        return outputs[: len(indexes)]
 
     def _step(self, plan: Executable, batch: Floats) -> list[Floats]:
         """Each row of the batch is a sequence of its own."""

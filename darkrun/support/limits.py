@@ -45,11 +45,15 @@ MEMORY = Limit("DARKRUN_MAX_MEMORY", 8 << 30, "bytes")
 PIXELS = Limit("DARKRUN_MAX_PIXELS", 300_000_000, "pixels")
 
 
+def out_of_memory(what: str, path: PathLike | None = None) -> LimitError:
+    cure = "free some, or use a smaller network, size or batch"
+    return LimitError(f"there is not enough memory for {what}", cure, path)
+
+
 @contextmanager
 def allocating(what: str, path: PathLike | None = None) -> Iterator[None]:
     """Below the limits a machine may still run out of memory. That becomes a ``LimitError``."""
     try:
         yield
     except MemoryError:
-        cure = "free some, or use a smaller network, size or batch"
-        raise LimitError(f"there is not enough memory for {what}", cure, path) from None
+        raise out_of_memory(what, path) from None

@@ -64,11 +64,9 @@ class Plan:
         packing.run(threads, scratch=[*map(address_of, scratch)], on_step=lambda: self.tape)
         packer.publish()
         library.require(self.units)
-        self.tape.load()
         # More callers than this would only take turns on the cores, each with memory of its own.
-        self._memory = WorkingMemory(
-            self.arena_bytes, scratch_bytes, threads, 1 + max(1, available_cores() // threads)
-        )
+        self._memory = WorkingMemory(1 + max(1, available_cores() // threads))
+        self._memory_sizes = self.arena_bytes, scratch_bytes, threads
 
     @cached_property
     def tape(self) -> Tape:
@@ -80,13 +78,18 @@ class Plan:
         return [*self._packing_units, unit_of(Resize, self.target), *self.tape.units]
 
     def __call__(self, *inputs: Floats, on_step: Callable[[], None] | None = None) -> list[Floats]:
-        images = len(inputs[0])
-        outputs = [np.empty((images, *shape), np.float32) for shape in self.shapes]
-        arrays = [(address_of(array), array.nbytes) for array in (*inputs, *outputs)]
-        with self._memory.borrow() as memory:
+        images, outputs, memory = len(inputs[0]), [], self._memory.least_busy()
+        for shape in self.shapes:
+            outputs.append(np.empty((images, *shape), np.float32))
+        arrays = *inputs, *outputs
+        starts = [*map(address_of, arrays)]
+        with memory.lock:
+            if not memory.start:
+                memory.allocate(*self._memory_sizes)
             for image in range(images):
-                own = (start + size // images * image for start, size in arrays)
-                self.tape.run(self.threads, (memory.start, *own), memory.scratch, on_step)
+                if image:
+                    starts = [at + x.nbytes // images for at, x in zip(starts, arrays, strict=True)]
+                self.tape.run(self.threads, (memory.start, *starts), memory.scratch, on_step)
             alarmed, memory.arena[self._alarm] = memory.arena[self._alarm], 0
         if alarmed:
             require_finite(inputs[0], "the input")

@@ -1,51 +1,37 @@
 """The memory that a plan's callers compute in."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from queue import SimpleQueue
+import threading
+from itertools import count
 
 from darkrun.runtime.cpu.memory import WORD, allocate
 from darkrun.runtime.native.tape import address_of
 
 
 class Buffers:
-    """The arena with its address, and the address of each thread's scratch memory."""
+    """An arena, and scratch memory for each thread, for whoever holds ``lock``."""
 
-    def __init__(self, arena_bytes: int, scratch_bytes: int, threads: int) -> None:
-        self.arena = allocate(arena_bytes // WORD)
-        self._scratch = [allocate(scratch_bytes // WORD) for _ in range(threads)]
-        self.start, *self.scratch = map(address_of, [self.arena, *self._scratch])
+    def __init__(self) -> None:
+        self.lock = threading.Lock()  # Unlike a semaphore, it cannot be lost to Ctrl-C.
+        self.start = 0  # The arena's address, once there is one.
+
+    def allocate(self, arena_bytes: int, scratch_bytes: int, threads: int) -> None:
+        self._arrays = [allocate(n // WORD) for n in (arena_bytes, *[scratch_bytes] * threads)]
+        self.arena = self._arrays[0].data
+        *self.scratch, self.start = map(address_of, self._arrays[::-1])
 
 
 class WorkingMemory:
-    """Lends each caller a set of buffers. There are never more than ``most``: others wait."""
+    """There are never more than ``most`` sets of buffers, so further callers wait."""
 
-    def __init__(self, arena_bytes: int, scratch_bytes: int, threads: int, most: int) -> None:
-        self._sizes, self._most = (arena_bytes, scratch_bytes, threads), most
-        self._idle: list[Buffers] = []
-        # By process, since a fork keeps no borrower. A queue is quicker than a semaphore.
-        self._turns: dict[int, SimpleQueue[None]] = {}
+    def __init__(self, most: int) -> None:
+        self._most, self._turns = most, count()
+        self._sets: dict[int, list[Buffers]] = {}  # By process, since a fork keeps no holder.
 
-    @contextmanager
-    def borrow(self) -> Iterator[Buffers]:
-        turns = self._turns.get(process := os.getpid())
-        turns = turns or self._turns.setdefault(process, self._free_turns())
-        turns.get()
-        try:
-            try:
-                buffers = self._idle.pop()
-            except IndexError:
-                buffers = Buffers(*self._sizes)
-            try:
-                yield buffers
-            finally:
-                self._idle.append(buffers)
-        finally:
-            turns.put(None)
-
-    def _free_turns(self) -> SimpleQueue[None]:
-        turns: SimpleQueue[None] = SimpleQueue()
-        for _ in range(self._most):
-            turns.put(None)
-        return turns
+    def least_busy(self) -> Buffers:
+        if (process := os.getpid()) not in self._sets:
+            self._sets.setdefault(process, [Buffers() for _ in range(self._most)])
+        for buffers in self._sets[process]:
+            if not buffers.lock.locked():
+                return buffers
+        return self._sets[process][next(self._turns) % self._most]

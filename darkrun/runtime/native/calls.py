@@ -17,9 +17,12 @@ class Run(NamedTuple):
     claimed_stride: int  # One more row has, for each step, the shares drawn by those who help.
     threads: int
     me: int  # 0 is the caller, who alone must wait for the end.
-    bases: WordPtr
+    bases: WordPtr  # Room for this thread's address of each slot.
+    scratch: WordPtr  # The address of its scratch memory.
+    buffers: WordPtr  # The free slots' addresses.
+    buffer_count: int
     give_way: int  # The address of the system's call to yield the core.
-    on_step: int  # The address of a procedure to call before each step and at the end, or 0.
+    on_step: WordPtr  # The address of a procedure to call before each step and at the end, or 0.
 
 
 @defined_in("runner")

@@ -1,5 +1,6 @@
 """The loop that each thread runs over a tape."""
 
+from darkrun.runtime.native.abi import FIRST_FREE_SLOT, SCRATCH
 from darkrun.runtime.native.calls import MOST_ARGUMENTS, PIXEL_FIELDS, Run, Where
 from darkrun.runtime.native.entry import inline, kernel
 from darkrun.runtime.native.scalars import (
@@ -94,16 +95,19 @@ def run_tape(run: Run) -> None:
         atomic_add(run.begun, 1)
     elif not caller_comes(run):
         return
+    on_step, run.bases[SCRATCH] = run.on_step[0], run.scratch[0]
+    for index in range(run.buffer_count):
+        run.bases[FIRST_FREE_SLOT + index] = run.buffers[index]
     for step in range(run.step_count):
         wait_for(run, run.steps[step])
-        if run.on_step:
-            call_procedure(run.on_step)
+        if on_step:
+            call_procedure(on_step)
         if atomic_load(run.done) < run.steps[step + 1]:
             join_step(run, step)
     if run.me == 0:
         wait_for(run, run.steps[run.step_count])
-    if run.on_step:
-        call_procedure(run.on_step)
+    if on_step:
+        call_procedure(on_step)
 
 
 @inline

@@ -1,32 +1,37 @@
 """A tape: steps of independent tasks, each a list of kernel calls, run as one compiled call."""
 
-import array
 import ctypes
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darkrun.runtime.native import helpers, library
-from darkrun.runtime.native.abi import FIRST_FREE_SLOT, Call, layout
+from darkrun.runtime.native.abi import FIRST_FREE_SLOT, Call, WordPtr, layout
 from darkrun.runtime.native.calls import Run
 from darkrun.runtime.native.target import TARGETS, Target
 from darkrun.runtime.native.units import Unit, unit_of
 
 Task = Iterable[Call]
 
-_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)  # Releases the GIL.
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # Releases the GIL.
 _PROCEDURE = ctypes.CFUNCTYPE(None)
+_BYTES = ctypes.c_char * 0
 _NO_BASES = bytes(8)  # Only the absolute slot.
 _LINE = 16  # Words that keep two counters out of one cache line, and its prefetched twin.
+# Each run has a record of its own, so that a helper that comes too late disturbs no later one. It
+# starts with 0, its own address and ``on_step``'s, so it also serves as the runner's slots.
+_OWN_ADDRESS, _ON_STEP, _BUFFERS = 1, 2, 3
 
 _address = cache(library.address)
 
 
 def address_of(values: NDArray[Any]) -> int:
+    if values.flags.carray:  # Four times quicker, but only for a writable array without gaps.
+        return ctypes.addressof(_BYTES.from_buffer(values))  # type: ignore[arg-type]
     return values.ctypes.data
 
 
@@ -39,6 +44,14 @@ def call(arguments: tuple[Any, ...], target: Target, variant: int = 0) -> None:
     """Run one kernel on this thread. Its pointers must be absolute."""
     words = layout(type(arguments)).pack(0, 0, *arguments)[16:]
     _function(type(arguments), variant, target)(words, _NO_BASES)
+
+
+class _Launch(NamedTuple):
+    """All that is the same in each run. Python is slow on the caches that the last one left."""
+
+    record: Any  # Its type.
+    caller: Callable[[Any], None]
+    helpers: Sequence[Callable[[Any], None]]
 
 
 class Tape:
@@ -76,19 +89,30 @@ class Tape:
         self.task_counts: list[int] = np.diff(firsts).tolist()
         self.widest = max([1, *self.task_counts])  # More threads than this find no task.
         self._target = target
-        self._start: tuple[int, ...] = ()
+        self._launches: dict[tuple[int, int], _Launch] = {}  # By the threads and the buffers.
 
     @property
     def units(self) -> list[Unit]:
         used = [unit_of(kind, TARGETS[name]) for kind, _, name in self._kernels]
         return [*used, unit_of(Run, self._target)]
 
-    def load(self) -> None:
+    def _launch(self, threads: int, buffers: int) -> _Launch:
         library.require(self.units)
         for (kind, variant, name), (_, _, places) in self._kernels.items():
             self._arrays[0][places] = _address(kind, variant, TARGETS[name])
-        _function(Run, 0, self._target)  # Loaded now, since helpers do not wait for long.
-        self._start = (*map(address_of, self._arrays), len(self.task_counts))
+        at, steps = WordPtr.slot(_OWN_ADDRESS), len(self.task_counts)
+        scratch, stride = at + (_BUFFERS + buffers), steps + _LINE
+        begun, done, claimed = (scratch + (threads + n * _LINE) for n in (1, 2, 3))
+        threads, slots = min(threads, self.widest), FIRST_FREE_SLOT + buffers
+        bases = claimed + (threads + 1) * stride
+        shared = *map(address_of, self._arrays), steps, begun, done, claimed, stride, threads
+        runner, joins = _function(Run, 0, self._target), []
+        for me in range(threads):
+            own = me, bases + me * slots, scratch + me, at + _BUFFERS, buffers, helpers.GIVE_WAY
+            words = layout(Run).pack(0, 0, *shared, *own, at + (0 if me else _ON_STEP))
+            joins.append(partial(runner, words[16:]))
+        length = (bases + threads * slots - at) // WordPtr.itemsize
+        return _Launch(ctypes.c_uint64 * length, joins[0], joins[1:])
 
     def run(
         self,
@@ -103,31 +127,22 @@ class Tape:
         end. Tasks run only during this call, however it ends, so what they point to need last no
         longer.
         """
-        if not self._start:
-            self.load()
-        threads = min(threads, self.widest)
-        slots, stride = FIRST_FREE_SLOT + len(buffers), self._start[3] + _LINE
-        bases = [base for own in scratch[:threads] or [0] * threads for base in (0, own, *buffers)]
-        words = array.array("q", bases)  # Then the counters.
-        words.frombytes(bytes(8 * (3 * _LINE + (threads + 1) * stride)))
-        first_bases = words.buffer_info()[0]
-        begun, done, claimed = (first_bases + 8 * (len(bases) + n * _LINE) for n in (1, 2, 3))
-        shared = (*self._start, begun, done, claimed, stride, threads)
-        memory = self, words  # What a helper that comes too late still reads.
-        runner, pack = _function(Run, 0, self._target), layout(Run).pack
-
-        def join(me: int, _held: object, procedure: int = 0) -> None:
-            own = me, first_bases + 8 * slots * me, helpers.GIVE_WAY, procedure
-            runner(pack(0, 0, *shared, *own)[16:], _NO_BASES)
-
-        helpers.offer([partial(join, me, memory) for me in range(1, threads)])
+        if (key := (threads, len(buffers))) not in self._launches:
+            self._launches[key] = self._launch(*key)
+        record_type, caller, others = self._launches[key]
+        record = record_type(0, 0, 0, *buffers, *scratch[:threads])
+        record[_OWN_ADDRESS] = ctypes.addressof(record)
+        record.tape = self._arrays  # A helper that comes too late still reads them.
+        if others:
+            helpers.offer([partial(join, record) for join in others])
         if on_step is None:
-            join(0, memory)
+            caller(record)
         else:
             raised: list[BaseException] = []
             next(calls := _calling(on_step, raised))
             callback = _PROCEDURE(partial(next, calls, None))
-            join(0, memory, ctypes.cast(callback, ctypes.c_void_p).value or 0)
+            record[_ON_STEP] = ctypes.cast(callback, ctypes.c_void_p).value
+            caller(record)
             if raised:
                 raise raised[0]
 

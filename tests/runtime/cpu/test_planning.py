@@ -83,11 +83,11 @@ def test_tensors_know_their_type():
 
 
 def test_callers_beyond_the_bound_wait_for_working_memory():
-    memory, inside, release, seen = WorkingMemory(64, 64, 1, most=2), Semaphore(0), Event(), set()
+    memory, inside, release, seen = WorkingMemory(most=2), Semaphore(0), Event(), set()
 
     def borrow():
-        with memory.borrow() as buffers:
-            seen.add(buffers.start)
+        with (buffers := memory.least_busy()).lock:
+            seen.add(buffers)
             inside.release()
             assert release.wait(60)
 
