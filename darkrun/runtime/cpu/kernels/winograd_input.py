@@ -21,7 +21,7 @@ from darkrun.runtime.cpu.kernels.transforms import multiplier
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
 from darkrun.runtime.native.intrinsics import pinned
-from darkrun.runtime.native.scalars import stack_floats
+from darkrun.runtime.native.scalars import fetch_rows, stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
@@ -86,17 +86,22 @@ def define_input(scheme: Scheme) -> None:
         return times(cells)
 
     @inline
-    def write_floats(t: TransformInput, out: FloatPtr, vectors: int, whole: bool) -> None:
+    def write_floats(
+        t: TransformInput, out: FloatPtr, vectors: int, whole: bool, ahead: FloatPtr
+    ) -> None:
         for i in range(t.rows):
             vector = 0
             while vector < vectors:
                 points = row_of_points(t, t.room + (vector * part + i * row), whole)
                 there = pinned(out + (i * span * t.out_point + vector * LANES))
                 store_block(there, t.out_point, points)
+                fetch_rows(pinned(ahead + (i * t.x_line + vector * LANES)), t.x_pixel, step)
                 vector += 1
 
     @inline
-    def write_integers(t: TransformInput, out: FloatPtr, vectors: int, whole: bool) -> None:
+    def write_integers(
+        t: TransformInput, out: FloatPtr, vectors: int, whole: bool, ahead: FloatPtr
+    ) -> None:
         largest, inverses = stack_floats(LARGEST_ROOM), stack_floats(STEPS_ROOM)
         for i in range(t.rows):
             sizes, columns, vector = full(0, span, 1), t.room + i * row, 0
@@ -104,6 +109,7 @@ def define_input(scheme: Scheme) -> None:
                 points = row_of_points(t, columns, whole)
                 store_block(columns + shared * LANES, LANES, points)
                 sizes = highest(sizes, magnitude(points))
+                fetch_rows(pinned(ahead + (i * t.x_line + vector * LANES)), t.x_pixel, step)
                 columns, vector = columns + part, vector + 1
                 if vector == vectors:
                     break
@@ -141,13 +147,14 @@ def define_input(scheme: Scheme) -> None:
                     t, t.x + first * LANES, top, t.left + column * step, known, vectors
                 )
                 out = t.out + (tile * t.out_tile + first * LANES)
-                if t.columns == span:
-                    write(t, out, vectors, True)
-                else:  # Such a tile is the last in its row.
-                    write(t, out, vectors, False)
                 column, known = column + 1, shared
                 if column == t.across:
                     top, column, known = top + step, 0, 0
+                ahead = t.x + (top * t.x_line + (t.left + column * step + shared) * t.x_pixel)
+                if t.columns == span:
+                    write(t, out, vectors, True, ahead + first * LANES)
+                else:  # Such a tile is the last in its row.
+                    write(t, out, vectors, False, ahead + first * LANES)
             first += vectors
 
     kernel(transform_input, scheme.variant)
