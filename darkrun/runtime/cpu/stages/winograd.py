@@ -39,6 +39,7 @@ from darkrun.runtime.native.tape import Task
 from darkrun.runtime.native.target import Target
 
 SHORTEST_RUN = 12  # In tiles.
+WIDE_RUN = 18  # Long vectors use weights up faster, so more tiles must share them.
 
 
 def filter_transform(scheme: Scheme) -> FloatPtr:
@@ -153,8 +154,10 @@ class Winograd(Filtering):
         """
         weights, tall = WORD * self.weight_words, self.tile_rows
         each = WORD * (self.tile_stride + self.scheme.points * self.channel_step)
-        if costs.CACHE - weights >= SHORTEST_RUN * each:
-            return SHORTEST_RUN // tall * tall
+        if (fitting := (costs.CACHE - weights) // each) >= SHORTEST_RUN:
+            return (
+                min(fitting, WIDE_RUN if self.target.lanes == 16 else SHORTEST_RUN) // tall * tall
+            )
         longest = max(2 * SHORTEST_RUN, min(4 * SHORTEST_RUN, costs.CACHE // each)) // tall * tall
         hiding = 2 * self.target.multiply_rate * self.target.bits / 8 / costs.FAR
         return (
@@ -180,14 +183,10 @@ class Winograd(Filtering):
         point = self.target.panel * self.target.lanes
         return View(start, whole_lines(self.scheme.points * point) | LINE, point)
 
-    @property
-    def _weights_stay_near(self) -> bool:
-        return WORD * self.weight_words <= 2 * costs.CACHE
-
     def chainable(self, threads: int) -> bool:
         """Only on large maps, where bands of whole tiles are fine enough to share out evenly."""
         many_bands = self.tiles // self.tiling.across >= 6 * threads
-        return many_bands and self._weights_stay_near
+        return many_bands and WORD * self.weight_words <= costs.CACHE
 
     def alone(self, threads: int) -> list[Step]:
         """Either each task reads all weights, or each reads all transformed tiles.
@@ -196,8 +195,9 @@ class Winograd(Filtering):
         """
         runs, words = -(-self.tiles // self.run_length), self.transform_words(self.tiles)
         one_panel = self.channels <= self.channel_step
-        fewer_weights = words > self.point_words and runs >= threads
-        if one_panel or fewer_weights or (self._weights_stay_near and self.tiles >= 24 * threads):
+        few_weights = 4 * words > self.point_words and runs >= threads
+        near = WORD * self.weight_words <= 2 * costs.CACHE and self.tiles >= 24 * threads
+        if one_panel or few_weights or near:
             return [_Runs(self, min(-(-runs // threads) * threads, self.tiles))]
         transforms = Value(Shape(words, 1, 1), words, self.target.arithmetic)
         return [_AllTransforms(self, transforms, threads), _Panels(self, transforms, threads)]
@@ -382,7 +382,7 @@ class _AllTransforms:
     @cached_property
     def _runs(self) -> list[range]:
         stage, panels = self.stage, len(self.stage.panels(range(self.stage.channels)))
-        fewest = -(-WORD * stage.product_floats(stage.tiles) // (2 * costs.CACHE))
+        fewest = -(-WORD * stage.product_floats(stage.tiles) // costs.CACHE)
 
         def cost(runs: int) -> float:
             each = stage.cycles / runs + WORD * stage.point_words / costs.FAR
