@@ -185,7 +185,7 @@ class Winograd(Filtering):
 
     def chainable(self, threads: int) -> bool:
         """Only on large maps, where bands of whole tiles are fine enough to share out evenly."""
-        many_bands = self.tiles // self.tiling.across >= 6 * threads
+        many_bands = self.tiles // self.tiling.across >= 8 * threads
         return many_bands and WORD * self.weight_words <= costs.CACHE
 
     def alone(self, threads: int) -> list[Step]:
