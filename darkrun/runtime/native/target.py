@@ -72,8 +72,8 @@ class Target:
 
     @property
     def burst(self) -> int:
-        """The words in one step of a sum. Bytes' products are added in 16 bits for that long."""
-        return 4 if self.bits < 32 and "avx2" in self.needs and not self.vnni else 1
+        """The words in one turn of a sum's loop. ``sums_in_shorts`` holds for that long."""
+        return 1 if self.bits == 32 or "avx2" not in self.needs else 2 if self.vnni else 4
 
     @property
     def can_cross(self) -> bool:
