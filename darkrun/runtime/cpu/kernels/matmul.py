@@ -24,7 +24,7 @@ from darkrun.runtime.native.simd import (
 
 Job = tuple[Matmul, bool, int, int]  # Then whether it is light, the line, and the prefetches' pace.
 
-UNROLLED = LANES == 8
+UNROLLED = LANES >= 8
 
 
 @instruction(lambda x, stride, weights, sums: sums)
@@ -56,6 +56,9 @@ def define(vectors: int) -> None:
                 if not light:  # First, or LLVM would move the sums after this and spill them.
                     prefetch(ahead)
                     prefetch(ahead + 2 * pace)
+                    if twice:
+                        prefetch(ahead + pace)
+                        prefetch(ahead + 3 * pace)
                 sums = fma_four(x, m.x_pixel, weights, sums)
                 x, weights, ahead = pinned(x + 4), weights + 4 * panel, ahead + 4 * pace
                 left -= 4
