@@ -10,6 +10,7 @@ TUNED_FUNCTIONS = ("logistic", "swish", "mish", "gated")  # Each has its own var
 OPERATIONS = ("add", "multiply", "divide", "maximum")
 SLIDING = ((3, 1), (3, 2), (5, 1))  # The window's side and stride, of each variant of ``Slide``.
 GATE_PIECES = 32  # In the table of the function "gated".
+PIXELS_AHEAD = 8  # How far a kernel with little arithmetic fetches the lines that it will write.
 STEM_SUMS = 12  # The vectors in a tile of ``Stem``.
 
 

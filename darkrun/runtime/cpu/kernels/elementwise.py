@@ -3,9 +3,17 @@
 from collections.abc import Callable
 
 from darkrun.runtime.cpu.kernels import functions
-from darkrun.runtime.cpu.kernels.calls import FUNCTIONS, OPERATIONS, TUNED_FUNCTIONS, Map, Zip
+from darkrun.runtime.cpu.kernels.calls import (
+    FUNCTIONS,
+    OPERATIONS,
+    PIXELS_AHEAD,
+    TUNED_FUNCTIONS,
+    Map,
+    Zip,
+)
 from darkrun.runtime.cpu.kernels.functions import Table
 from darkrun.runtime.native.entry import inline, kernel
+from darkrun.runtime.native.scalars import fetch_rows
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
@@ -23,7 +31,8 @@ RECTIFY, CLIP, STEP, TANH, EXP, FLOOR = map(
     FUNCTIONS.index, "rectify clip step tanh exp floor".split()
 )
 ADD, MULTIPLY, DIVIDE = map(OPERATIONS.index, ["add", "multiply", "divide"])
-TOGETHER = 4
+TOGETHER, LINE = 4, 16
+LINES = TOGETHER * LANES // LINE  # Of the cache, in so many vectors.
 
 
 @inline
@@ -60,7 +69,7 @@ def define_map(fixed: int) -> None:
     @inline
     def runs(m: Map, pixels: int, length: int, together: bool) -> None:
         """With ``together``, it takes several vectors, since each is one long chain."""
-        table = read_table(m.table)
+        table, ahead = read_table(m.table), PIXELS_AHEAD * m.out_pixel
         for line in range(m.lines):
             for pixel in range(pixels):
                 x = m.x + (line * m.x_line + pixel * m.x_pixel)
@@ -71,6 +80,7 @@ def define_map(fixed: int) -> None:
                     if m.spared:
                         y = if_greater(load_block(m.spare + i, 0, 1, TOGETHER), 0, v, y)
                     store(out + i, y)
+                    fetch_rows(out + (i + ahead), LINE, LINES)
                     i += TOGETHER * LANES
                 while i < length:
                     one = load(x + i)

@@ -1,9 +1,17 @@
 """Kernels that move or select values."""
 
-from darkrun.runtime.cpu.kernels.calls import Copy, PackPanel, Pooling, Screen, Select, Transpose
+from darkrun.runtime.cpu.kernels.calls import (
+    PIXELS_AHEAD,
+    Copy,
+    PackPanel,
+    Pooling,
+    Screen,
+    Select,
+    Transpose,
+)
 from darkrun.runtime.native.entry import inline, kernel
 from darkrun.runtime.native.intrinsics import pinned
-from darkrun.runtime.native.scalars import fetch_rows, stack_floats
+from darkrun.runtime.native.scalars import fetch_rows, prefetch, stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
     fma,
@@ -88,6 +96,7 @@ def select(s: Select) -> None:
                     store(out + vector * LANES, 0)
                 else:
                     store(out + vector * LANES, load(x + vector * LANES))
+                    prefetch(out + (PIXELS_AHEAD * s.out_pixel + vector * LANES))
 
 
 @kernel
@@ -105,6 +114,7 @@ def pool(p: Pooling) -> None:
                 for _ in range(p.vectors):
                     upper, below = maximum(load(x), load(x + p.x_pixel)), x + p.x_line
                     store(out, maximum(upper, maximum(load(below), load(below + p.x_pixel))))
+                    prefetch(out + PIXELS_AHEAD * p.out_pixel)
                     x, out = pinned(x + LANES), out + LANES
                 continue
             while lane + 4 * LANES <= p.vectors * LANES and not p.mean:
