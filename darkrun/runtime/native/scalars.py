@@ -10,6 +10,7 @@ from darkrun.runtime.native.entry import TARGET
 from darkrun.runtime.native.intrinsics import call_llvm, instruction, word
 
 INT = ir.IntType(32)
+LINE = 16  # The floats that one prefetch brings.
 
 
 @instruction(lambda *_: types.int64)

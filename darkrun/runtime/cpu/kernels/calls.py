@@ -239,7 +239,7 @@ class PackSigns(NamedTuple):
 
 @defined_in("stem", bits=(32, 16))
 class Stem(NamedTuple):
-    """A 3×3 convolution of padded planes, for panels of two vectors of filters or one.
+    """A 3×3 convolution of planes, for panels of two vectors of filters or one.
 
     The variant is that number. With pooling, ``pixels`` and ``lines`` count the pooled output, and
     the weights have four transformed rows.
@@ -248,9 +248,12 @@ class Stem(NamedTuple):
     ``QuantizePanel``, in the order in which the kernel pairs its inputs.
     """
 
-    x: FloatPtr  # [row][plane][column]
-    x_line: int  # An even number of vectors, and no shorter than what a tile reads.
+    x: FloatPtr  # [plane][row][column]
     planes: int
+    height: int
+    width: int
+    top: int  # The first row under the output. It is negative in the padding.
+    left: int  # The columns of padding.
     out: FloatPtr
     out_pixel: int
     out_line: int
@@ -264,7 +267,9 @@ class Stem(NamedTuple):
     stride: int  # 1 or 2.
     pooled: int  # Only at stride 1.
     levels: int
-    room: FloatPtr  # For eight rows of ``x``.
+    line: int  # Whole vectors that hold a padded row, and what a tile reads.
+    room: FloatPtr  # For two lines, and eight more for each plane.
+    alarm: FloatPtr  # Set to 1 if those rows may hold a NaN or an infinity.
 
 
 @defined_in("depthwise")
@@ -511,15 +516,6 @@ class Copy(NamedTuple):
     lines: int
     length: int
     zeros: int = 0
-
-
-@defined_in("movement")
-class Screen(NamedTuple):
-    """Sets ``found`` to 1 if there is a NaN or an infinity among these floats."""
-
-    x: FloatPtr
-    length: int  # A multiple of 32.
-    found: FloatPtr
 
 
 @defined_in("movement")

@@ -13,7 +13,7 @@ from darkrun.runtime.cpu.kernels.calls import (
 )
 from darkrun.runtime.cpu.kernels.functions import Table
 from darkrun.runtime.native.entry import inline, kernel
-from darkrun.runtime.native.scalars import fetch_rows
+from darkrun.runtime.native.scalars import LINE, fetch_rows
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
@@ -31,7 +31,7 @@ RECTIFY, CLIP, STEP, TANH, EXP, FLOOR = map(
     FUNCTIONS.index, "rectify clip step tanh exp floor".split()
 )
 ADD, MULTIPLY, DIVIDE = map(OPERATIONS.index, ["add", "multiply", "divide"])
-TOGETHER, LINE = 4, 16
+TOGETHER = 4
 LINES = TOGETHER * LANES // LINE  # Of the cache, in so many vectors.
 
 

@@ -5,7 +5,6 @@ from darkrun.runtime.cpu.kernels.calls import (
     Copy,
     PackPanel,
     Pooling,
-    Screen,
     Select,
     Transpose,
 )
@@ -14,7 +13,6 @@ from darkrun.runtime.native.intrinsics import pinned
 from darkrun.runtime.native.scalars import fetch_rows, prefetch, stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
-    fma,
     full,
     if_greater,
     load,
@@ -29,7 +27,7 @@ from darkrun.runtime.native.simd import (
 LOWEST = -3.4028234663852886e38
 # Dead filters decay to denormals, which some CPUs multiply a hundred times slower. They become 0.
 SMALLEST = 1.1754943508222875e-38
-SQUARE, SCREENED, SCREENED_VECTORS = LANES * LANES, 32, 32 // LANES
+SQUARE = LANES * LANES
 
 
 @kernel
@@ -52,18 +50,6 @@ def copy(c: Copy) -> None:
                     if i < c.zeros:  # A plain loop would become a call of memset.
                         out[c.length + i] = 0
             x, out = x + c.x_pixel, out + c.out_pixel
-
-
-@kernel
-def screen(s: Screen) -> None:
-    """Any other number times zero is zero."""
-    totals, lanes = full(0, 1, SCREENED_VECTORS), stack_floats(SCREENED)
-    for start in range(0, s.length, SCREENED):
-        totals = fma(load_block(s.x + start, 0, 1, SCREENED_VECTORS), 0, totals)
-    store(lanes, totals)
-    for lane in range(SCREENED):
-        if lanes[lane] != 0:
-            s.found[0] = 1
 
 
 @kernel

@@ -15,7 +15,7 @@ from darkrun.runtime.cpu.kernels.quantizing import SMALLEST_STEP, fold, highest
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
 from darkrun.runtime.native.intrinsics import instruction, pinned, word
-from darkrun.runtime.native.scalars import stack_floats
+from darkrun.runtime.native.scalars import LINE, fetch_rows, stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
@@ -41,38 +41,69 @@ Form = tuple[int, bool]  # The stride and pooling. Constants give each case a lo
 
 
 @inline
-def transform_rows(x: FloatPtr, row: int, out: FloatPtr) -> None:
-    """Four rows as Winograd's points, in the order 1, −1, 0, ∞."""
-    for _ in range(row // LANES):
-        a, b, c, d = load(x), load(x + row), load(x + 2 * row), load(x + 3 * row)
-        store(out, b + c)
-        store(out + row, c - b)
-        store(out + 2 * row, a - c)
-        store(out + 3 * row, d - b)
-        x, out = pinned(x + LANES), pinned(out + LANES)
+def gather_rows(s: Stem, top: int, pooled: bool, out: FloatPtr) -> Block:
+    """Copy the rows under one row of output, and give the largest size in each lane.
+
+    For pooling, four become Winograd's points, in the order 1, −1, 0, ∞.
+    """
+    largest, row = full(0, 1, 1), s.planes * s.line
+    for plane in range(s.planes):
+        xa, xb = row_at(s, plane, top), row_at(s, plane, top + 1)
+        xc, xd = row_at(s, plane, top + 2), row_at(s, plane, top + 3)
+        for i in range(0, s.width, LANES):
+            if i + LANES <= s.width:
+                a, b, c = load(xa + i), load(xb + i), load(xc + i)
+                d = load(xd + i) if pooled else a
+            else:
+                a, b, c = load_end(s, xa, i), load_end(s, xb, i), load_end(s, xc, i)
+                d = load_end(s, xd, i) if pooled else a
+            there = pinned(out + (plane * s.line + i))
+            if pooled:
+                a, b, c, d = b + c, c - b, a - c, d - b
+                store(there + 3 * row, d)
+            store(there, a)
+            store(there + row, b)
+            store(there + 2 * row, c)
+            sizes = highest(
+                highest(magnitude(a), magnitude(d)), highest(magnitude(b), magnitude(c))
+            )
+            largest = highest(largest, sizes)
+    return largest
 
 
 @inline
-def quantize_lines(s: Stem, x: FloatPtr, groups: int, lines: int, out: FloatPtr) -> Block:
+def row_at(s: Stem, plane: int, row: int) -> FloatPtr:
+    return s.x + (plane * s.height + row) * s.width if 0 <= row < s.height else s.room
+
+
+@inline
+def load_end(s: Stem, x: FloatPtr, start: int) -> Block:
+    """With zeros past the end of the row."""
+    lanes = stack_floats(LANES)
+    for lane in range(LANES):
+        lanes[lane] = x[start + lane] if start + lane < s.width else 0
+    return load(lanes)
+
+
+@inline
+def quantize_lines(
+    s: Stem, x: FloatPtr, largest: Block, groups: int, lines: int, out: FloatPtr
+) -> Block:
     """Write each group's lines as lines of pairs, and give their step.
 
     A last, odd line is paired with itself, one pixel on.
     """
-    largest, i = full(0, 1, 1), 0
-    while i < groups * lines * s.x_line:  # A line has an even number of vectors.
-        two = highest(magnitude(load(x + i)), magnitude(load(x + (i + LANES))))
-        largest, i = highest(largest, two), i + 2 * LANES
     step = maximum(SMALLEST_STEP, fold(full(largest, LANES, 1)) / s.levels)
     inverse = 1 / step
     for group in range(groups):
         for line in range(0, lines, 2):
-            a, i = x + (group * lines + line) * s.x_line, 0
-            b = a + (s.x_line if line + 1 < lines else 1)
-            while i < s.x_line:
+            a, i = x + (group * lines + line) * s.line, 0
+            b = a + (s.line if line + 1 < lines else 1)
+            while i < s.line:
                 pair = push_factor(full(0, 1, 1), fma(load(a + i), inverse, ROUNDER))
                 store(out + i, push_factor(pair, fma(load(b + i), inverse, ROUNDER)))
                 i += LANES
-            out = out + s.x_line
+            out = out + s.line
     return step
 
 
@@ -118,7 +149,7 @@ def define(vectors: int) -> None:
             more = not INTEGERS or lines > 1
             while more:
                 sums = three(sums, x, load_block(weights, panel, 3, vectors))
-                x, weights, lines = x + s.x_line, weights + 3 * panel, lines - PER_WORD
+                x, weights, lines = x + s.line, weights + 3 * panel, lines - PER_WORD
                 more = lines >= PER_WORD
             if INTEGERS and lines:
                 sums = outer(sums, x, load_block(weights, panel, 2, vectors))
@@ -139,7 +170,7 @@ def define(vectors: int) -> None:
 
     @inline
     def add_up_pooled(s: Stem, x: FloatPtr, weights: FloatPtr) -> Block:
-        lines = (s.planes + PER_WORD - 1) // PER_WORD * s.x_line
+        lines = (s.planes + PER_WORD - 1) // PER_WORD * s.line
         each, zeros = (3 * s.planes + PER_WORD - 1) // PER_WORD * panel, full(0, tile, vectors)
         even = add_adjacent(s, zeros, x, weights, s.planes)
         odd = add_adjacent(s, zeros, pinned(x + lines), weights + each, s.planes)
@@ -164,18 +195,22 @@ def define(vectors: int) -> None:
 
     @inline
     def convolve_row(
-        s: Stem, form: Form, x: FloatPtr, unit: Block, out: FloatPtr, index: int
+        s: Stem, form: Form, x: FloatPtr, unit: Block, out: FloatPtr, index: int, ahead: FloatPtr
     ) -> None:
-        """With one panel."""
+        """With one panel. Meanwhile, fetch the rows that the next row of output adds."""
         (stride, pooled), scale = form, stack_floats(panel)
         count, step = (tile // 2, 2) if pooled else (tile, stride)
         weights, bias, start = s.weights + index * s.weights_panel, s.bias + index * panel, 0
+        plane = s.height * s.width if s.planes >= 3 else 0
         if INTEGERS:
             store(scale, unit * load_block(weights + panel, 0, 1, vectors))
             weights = weights + PANEL_HEADER * panel
         while start < s.pixels:  # The last tile overlaps the one before.
             pixel = max(0, min(start, s.pixels - count))
             corner, there = pinned(x + pixel * step), out + (pixel * s.out_pixel + index * panel)
+            fetch_rows(pinned(ahead + pixel * step * step), plane, 3)
+            if step * step * count > LINE:
+                fetch_rows(pinned(ahead + (pixel * step * step + LINE)), plane, 3)
             if pooled:
                 maxima = scaled(add_up_pooled(s, corner, weights), scale, bias)
                 write(s, pinned(there), maxima)
@@ -186,17 +221,24 @@ def define(vectors: int) -> None:
 
     @inline
     def convolve(s: Stem, form: Form) -> None:
-        (stride, pooled), row = form, s.planes * s.x_line
+        (stride, pooled), row = form, s.planes * s.line
+        rows, pairs = s.room + (s.line + -s.left % LANES), s.room + (2 * s.line + 4 * row)
+        down, junk = 2 if pooled else stride, full(0, 1, 1)
+        for i in range(0, 2 * s.line + 4 * row, LANES):
+            store(s.room + i, 0)
         for line in range(s.lines):
-            x, unit = s.x + line * (2 if pooled else stride) * row, full(1, 1, 1)
-            if pooled:
-                transform_rows(x, row, s.room)
-                x = s.room
+            x, unit, top = rows, full(1, 1, 1), s.top + line * down
+            largest = gather_rows(s, top, pooled, rows + s.left)
+            junk = fma(largest, 0, junk)  # Any finite number times zero is zero.
             if INTEGERS:
                 groups, lines = (4, s.planes) if pooled else (1, 3 * s.planes)
-                x, unit = s.room + 4 * row, quantize_lines(s, x, groups, lines, s.room + 4 * row)
+                x, unit = pairs, quantize_lines(s, rows, largest, groups, lines, pairs)
+            ahead = s.x + (top + 3 + pooled) * s.width
             for index in range(s.panels):
-                convolve_row(s, form, x, unit, s.out + line * s.out_line, index)
+                convolve_row(s, form, x, unit, s.out + line * s.out_line, index, ahead)
+        store(s.room, fold(full(magnitude(junk), LANES, 1)))
+        if s.room[0] != 0:
+            s.alarm[0] = 1
 
     def stem(s: Stem) -> None:
         if s.pooled:

@@ -7,9 +7,9 @@ from itertools import groupby
 import numpy as np
 
 from darkrun.runtime.cpu.kernels import calls
-from darkrun.runtime.cpu.memory import LINE, Value, lengthened
+from darkrun.runtime.cpu.memory import Value, lengthened, whole_lines
 from darkrun.runtime.cpu.packing import Packed, Packer, without_denormals
-from darkrun.runtime.cpu.stages.base import Box, clipped
+from darkrun.runtime.cpu.stages.base import Box
 from darkrun.runtime.cpu.stages.direct import Filtering
 from darkrun.runtime.cpu.stages.integer import (
     UNTRANSFORMED,
@@ -17,7 +17,6 @@ from darkrun.runtime.cpu.stages.integer import (
     quantize_panel,
     rounding_room,
 )
-from darkrun.runtime.cpu.stages.moving import zeros
 from darkrun.runtime.native.abi import Call, FloatPtr
 from darkrun.support.arrays import Floats
 
@@ -27,11 +26,11 @@ _TO_POINTS = np.array([[0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [1, 0, 0], [0, 0, 1]],
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Stem(Filtering):
-    """A first layer of 3×3, on the caller's planes. It pads a copy of the rows that it needs."""
+    """A first layer of 3×3, on the caller's planes."""
 
     name = "first layer"
 
-    alarm: Value  # Set if the copy is not all finite. That spares the input a pass of its own.
+    alarm: Value  # Set if what it reads is not all finite. That spares the input a pass of its own.
 
     @property
     def channel_step(self) -> int:
@@ -58,11 +57,11 @@ class Stem(Filtering):
 
     @property
     def _line(self) -> int:
-        width = max(self.window.padded(self.source.shape).w, 2 * calls.STEM_SUMS + 1)
-        return -(-width // (2 * LINE)) * 2 * LINE
+        width = self.window.padded(self.source.shape).w + self.target.lanes - 1
+        return whole_lines(max(width, 2 * calls.STEM_SUMS + 1))
 
     def room(self, rows: int) -> int:
-        return (len(self.rows_read(range(rows))) + 8) * self.source.shape.c * self._line
+        return (2 + 8 * self.source.shape.c) * self._line
 
     def _terms(self) -> Floats:
         """The weights as [group][line][column][filter]."""
@@ -85,24 +84,12 @@ class Stem(Filtering):
         return packed
 
     def calls(self, box: Box) -> Iterator[Call]:
-        (planes, height, width), line = self.source.shape, self._line
-        wanted = self.rows_read(box.rows)
-        held, row = clipped(wanted, height), planes * line
-        left = self.window.before[1]
-        # The copy clears each line's end, and the next one's start.
-        start = min(max(held.start - wanted.start, 0), len(wanted)) * row + left
-        yield from zeros(box.room, start)
-        if held:
-            views = box.x.at() + held.start * width, height * width, width, box.room + start
-            yield Call(calls.Copy(*views, line, row, planes, len(held), width, line - width))
-        stop = start + len(held) * row
-        yield from zeros(box.room + stop, max(len(wanted) * row - stop, 0))
-        yield Call(calls.Screen(box.room, len(wanted) * row, self.alarm.view.origin))
         for vectors, (panel, *others) in groupby(self.panels(box.channels), self.vectors):
             arguments = calls.Stem(
-                box.room,
-                line,
-                planes,
+                box.x.at(),
+                *self.source.shape,
+                self.rows_read(box.rows).start,
+                self.window.before[1],
                 *box.out.rows_from(box.rows.start, panel.start),
                 self.output.shape.w,
                 len(box.rows),
@@ -114,7 +101,9 @@ class Stem(Filtering):
                 self.window.stride[0],
                 self.pooled,
                 input_levels(self._words * self.target.per_word, self.target),
-                box.room + len(wanted) * row,
+                self._line,
+                box.room,
+                self.alarm.view.origin,
             )
             yield Call(arguments, vectors, self.target)
 
