@@ -46,14 +46,9 @@ class Scheme(NamedTuple):
         return self.span**2
 
     @property
-    def room_row(self) -> int:
-        """The vectors in a row of the input transform's room: shared columns, then points."""
-        return 2 * self.span - self.step
-
-    @property
     def room(self) -> int:
         """In vectors, for each vector of channels. It is odd, so that they use all cache sets."""
-        return self.span * self.room_row | 1
+        return self.points | 1
 
     @property
     def variant(self) -> int:

@@ -1,9 +1,9 @@
 """Winograd's transform of the input. On integers it quantises each tile while that is in cache.
 
 Columns are transformed first, so that a tile can take over those that it shares with the last.
-``room`` has a part for each vector of channels, with a row for each row of points. A row starts
-with the transformed columns. Once they are used, it holds the shared ones, and then any points that
-wait to be quantised.
+``room`` has a part for each vector of channels, with the transformed columns for each row of
+points. On integers a row is transformed twice, for its sizes and then to be rounded, since that is
+quicker than to store it.
 """
 
 from darkrun.runtime.cpu.kernels.calls import (
@@ -43,7 +43,7 @@ LARGEST_ROOM = STEPS_ROOM * LANES
 
 def define_input(scheme: Scheme) -> None:
     span, step, times = scheme.span, scheme.step, multiplier(scheme.matrices().inputs)
-    shared, row, part = span - step, scheme.room_row * LANES, scheme.room * LANES
+    shared, row, part = span - step, span * LANES, scheme.room * LANES
 
     @inline
     def weigh(matrix: FloatPtr, x: FloatPtr, stride: int, start: int, stop: int) -> Block:
@@ -78,11 +78,13 @@ def define_input(scheme: Scheme) -> None:
             j += 1
 
     @inline
-    def row_of_points(t: TransformInput, columns: FloatPtr, whole: bool) -> Block:
+    def row_of_points(t: TransformInput, columns: FloatPtr, whole: bool, last: bool) -> Block:
+        """The ``last`` use moves the shared columns to where the next tile needs them."""
         if not whole:
             return weigh(t.along, columns, LANES, 0, t.columns)
         cells = load_block(columns, LANES, span, 1)
-        store_block(columns, LANES, last_rows(cells, shared))
+        if last:
+            store_block(columns, LANES, last_rows(cells, shared))
         return times(cells)
 
     @inline
@@ -92,7 +94,7 @@ def define_input(scheme: Scheme) -> None:
         for i in range(t.rows):
             vector = 0
             while vector < vectors:
-                points = row_of_points(t, t.room + (vector * part + i * row), whole)
+                points = row_of_points(t, t.room + (vector * part + i * row), whole, True)
                 there = pinned(out + (i * span * t.out_point + vector * LANES))
                 store_block(there, t.out_point, points)
                 fetch_rows(pinned(ahead + (i * t.x_line + vector * LANES)), t.x_pixel, step)
@@ -106,8 +108,7 @@ def define_input(scheme: Scheme) -> None:
         for i in range(t.rows):
             sizes, columns, vector = full(0, span, 1), t.room + i * row, 0
             while True:
-                points = row_of_points(t, columns, whole)
-                store_block(columns + shared * LANES, LANES, points)
+                points = row_of_points(t, columns, whole, False)
                 sizes = highest(sizes, magnitude(points))
                 fetch_rows(pinned(ahead + (i * t.x_line + vector * LANES)), t.x_pixel, step)
                 columns, vector = columns + part, vector + 1
@@ -122,16 +123,15 @@ def define_input(scheme: Scheme) -> None:
             store(inverses + point, 1 / steps)
             point += LANES
         for i in range(t.rows):
-            scales, floats = (
-                broadcast(inverses + i * span, 1, span),
-                t.room + (i * row + shared * LANES),
-            )
+            scales, columns = broadcast(inverses + i * span, 1, span), t.room + i * row
             integers, vector = out + i * span * t.out_point, 0
             while True:
-                rounded = fma(load_block(floats, LANES, span, 1), scales, ROUNDER + INPUT_OFFSET)
+                rounded = fma(
+                    row_of_points(t, columns, whole, True), scales, ROUNDER + INPUT_OFFSET
+                )
                 store_narrow(integers, t.out_point, rounded)
                 integers = pinned(integers + LANES // PER_WORD)
-                floats, vector = floats + part, vector + 1
+                columns, vector = columns + part, vector + 1
                 if vector == vectors:
                     break
 
