@@ -46,13 +46,20 @@ def call_kernel(builder: Any, address: Any, words: Any, bases: Any) -> None:
     _call(builder, address, words, bases)
 
 
-def emit_prefetch(builder: Any, pointer: Any) -> None:
-    """Start to bring a line into the second-level cache. No address can fault."""
+def emit_prefetch(builder: Any, pointer: Any, level: int = 2) -> None:
+    """Start to bring a line into the cache of that level. No address can fault."""
     line = builder.bitcast(pointer, cgutils.voidptr_t)
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT(0), INT(2), INT(1))
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT(0), INT(4 - level), INT(1))
 
 
-prefetch = instruction(lambda *_: types.none)(emit_prefetch)
+@instruction(lambda *_: types.none)
+def prefetch(builder: Any, pointer: Any) -> None:
+    emit_prefetch(builder, pointer)
+
+
+@instruction(lambda *_: types.none)
+def prefetch_near(builder: Any, pointer: Any) -> None:
+    emit_prefetch(builder, pointer, 1)
 
 
 @instruction(lambda *_: types.none)

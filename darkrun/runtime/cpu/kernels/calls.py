@@ -110,7 +110,8 @@ class MultiplyTiles(NamedTuple):
     points: int
     weights: FloatPtr
     depth: int
-    steps: FloatPtr  # [tile][point], with the tiles as far apart as in ``x``.
+    steps: FloatPtr  # Those of the first tile, where ``TransformInput`` puts them.
+    first: int  # The number of the first point.
 
 
 # The variant of both is the panel's vectors, or this: ``crossed.py`` on the widest panel, for a

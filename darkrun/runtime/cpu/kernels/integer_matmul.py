@@ -14,7 +14,7 @@ from darkrun.runtime.cpu.kernels.register_tiles import even_tiles, tile_cutter
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
 from darkrun.runtime.native.intrinsics import pinned
-from darkrun.runtime.native.scalars import prefetch
+from darkrun.runtime.native.scalars import LINE, prefetch, prefetch_near
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
@@ -66,13 +66,23 @@ def define(vectors: int, crossed: bool) -> None:
 
     @inline
     def add_up(
-        x: FloatPtr, stride: int, weights: FloatPtr, depth: int, ahead: FloatPtr, pace: int
+        x: FloatPtr,
+        stride: int,
+        rows: int,
+        weights: FloatPtr,
+        depth: int,
+        ahead: FloatPtr,
+        pace: int,
     ) -> tuple[Block, FloatPtr]:
         """Meanwhile, fetch the weights that come next."""
         sums, row, k = start(x, stride, weights, depth), weights + PANEL_HEADER * panel, 0
+        below = x + rows * stride
         while True:
             sums = add_products(sums, x, stride, row)
             prefetch(ahead)
+            if words == 2:
+                prefetch_near(below)
+                below = below + LINE
             if twice:
                 prefetch(ahead + (words * pace >> 1))
             if crossed:
@@ -90,7 +100,7 @@ def define(vectors: int, crossed: bool) -> None:
         m, line, pace = job
         while pixel < stop:
             x = m.x + (line * m.x_line + pixel * m.x_pixel)
-            sums, ahead = add_up(x + ROW_HEADER, m.x_pixel, m.weights, m.depth, ahead, pace)
+            sums, ahead = add_up(x + ROW_HEADER, m.x_pixel, rows, m.weights, m.depth, ahead, pace)
             x, weights = pinned(x), pinned(m.weights)
             totals = load_block(weights + 2 * panel, 0, 1, vectors)
             sums = fma(broadcast(x + 1, m.x_pixel, most), totals, sums)
@@ -112,10 +122,12 @@ def define(vectors: int, crossed: bool) -> None:
     ) -> FloatPtr:
         m, point, pace = job
         weights = m.weights + point * (PANEL_HEADER + m.depth) * panel
+        group, lane = (m.first + point) // LANES, (m.first + point) % LANES
+        first_step = m.steps + (group * m.x_point + lane)
         while tile < stop:
             x = m.x + (point * m.x_point + tile * m.x_tile)
-            sums, ahead = add_up(x, m.x_tile, weights, m.depth, ahead, pace)
-            steps = broadcast(pinned(m.steps + (tile * m.x_tile + point)), m.x_tile, most)
+            sums, ahead = add_up(x, m.x_tile, rows, weights, m.depth, ahead, pace)
+            steps = broadcast(pinned(first_step + tile * m.x_tile), m.x_tile, most)
             sums = sums * load_block(pinned(weights) + panel, 0, 1, vectors) * steps
             out = pinned(m.out + (point * m.out_point + tile * m.out_tile))
             store_rows(out, m.out_tile, sums, rows)

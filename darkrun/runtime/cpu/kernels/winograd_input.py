@@ -119,7 +119,7 @@ def define_input(scheme: Scheme) -> None:
         while point < t.rows * span:  # The last vector has some junk, which no product takes.
             sizes_folded = fold(load_block(largest + point * LANES, LANES, LANES, 1))
             steps = maximum(SMALLEST_STEP, sizes_folded * per_level)
-            store(out + (span * span * t.out_point + point), steps)
+            store(out + (span * span + point // LANES) * t.out_point, steps)
             store(inverses + point, 1 / steps)
             point += LANES
         for i in range(t.rows):

@@ -20,7 +20,7 @@ from darkrun.runtime.cpu.stages.direct import Filtering
 from darkrun.runtime.cpu.stages.moving import zeros
 from darkrun.runtime.cpu.stages.tiles import Run
 from darkrun.runtime.cpu.stages.winograd import Winograd, filter_transform, point_groups
-from darkrun.runtime.native.abi import SCRATCH, Call, FloatPtr
+from darkrun.runtime.native.abi import NULL, SCRATCH, Call, FloatPtr
 from darkrun.runtime.native.target import SPARE_ADDERS, Target
 
 LONGEST_SUM = 1 << 15  # Longer ones would leave each factor too few levels, and stay in floats.
@@ -176,15 +176,16 @@ def direct_cycles(words: int, target: Target) -> float:
 class IntegerWinograd(Winograd):
     """Quantises after the transform, which keeps both gains. The transforms stay in floats."""
 
-    @cached_property
-    def point_stride(self) -> int:
+    def transforms_at(self, start: FloatPtr, tiles: int) -> View:
+        """A point's tiles lie side by side, so that the products can fetch the next ones."""
         target = self.target
-        return staggered(target.bursts(target.words(target.padded(self.source.shape.c))))
+        words = target.bursts(target.words(target.padded(self.source.shape.c)))
+        tile = staggered(max(words, target.lanes))
+        return View(start, tile, whole_lines(tiles * tile) | LINE)
 
-    @cached_property
-    def tile_stride(self) -> int:
-        steps = self.target.padded(self.scheme.points)
-        return whole_lines(self.scheme.points * self.point_stride + steps) | LINE
+    def transform_words(self, tiles: int) -> int:
+        points = self.scheme.points
+        return (points + self.vectors(range(points))) * self.transforms_at(NULL, tiles).line
 
     @property
     def transform_room(self) -> int:
@@ -215,6 +216,6 @@ class IntegerWinograd(Winograd):
         vectors, first = self.vectors(panel), self.weights_at(panel)
         each = self.panel_rows * vectors * self.target.lanes
         for point, views in point_groups(run.groups, x, out):
-            steps = views[0] + ((self.scheme.points - point) * x.line + point)
-            arguments = calls.MultiplyTiles(*views, first + point * each, self.depth, steps)
+            steps = views[0] + (self.scheme.points - point) * x.line
+            arguments = calls.MultiplyTiles(*views, first + point * each, self.depth, steps, point)
             yield Call(arguments, variant_for(self.depth, vectors, self.target), self.target)

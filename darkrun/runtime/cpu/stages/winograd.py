@@ -90,16 +90,6 @@ class Winograd(Filtering):
         """Of one point's weights."""
         return self.depth
 
-    @cached_property
-    def point_stride(self) -> int:
-        """In a transformed tile."""
-        return staggered(self.target.padded(self.source.shape.c))
-
-    @cached_property
-    def tile_stride(self) -> int:
-        """An odd number of cache lines, so that tiles fall in different cache sets."""
-        return whole_lines(self.scheme.points * self.point_stride) | LINE
-
     @property
     def transform_room(self) -> int:
         """The floats that ``TransformInput`` works in."""
@@ -153,7 +143,8 @@ class Winograd(Filtering):
         each run, which must then be long enough to hide that, and is best no longer.
         """
         weights, tall = WORD * self.weight_words, self.tile_rows
-        each = WORD * (self.tile_stride + self.scheme.points * self.channel_step)
+        words = self.transform_words(SHORTEST_RUN) // SHORTEST_RUN
+        each = WORD * (words + self.scheme.points * self.channel_step)
         if (fitting := (costs.CACHE - weights) // each) >= SHORTEST_RUN:
             return (
                 min(fitting, WIDE_RUN if self.target.lanes == 16 else SHORTEST_RUN) // tall * tall
@@ -170,14 +161,16 @@ class Winograd(Filtering):
         return self.transform_words(self.run_length) + self.product_floats(self.run_length)
 
     def transform_words(self, tiles: int) -> int:
-        return tiles * self.tile_stride
+        return tiles * self.transforms_at(NULL, tiles).pixel
 
     def product_floats(self, tiles: int) -> int:
         """Tiles are transformed in the same place, before there are products."""
         return max(tiles * self.products_at(NULL).pixel, self.transform_room)
 
-    def transforms_at(self, start: FloatPtr) -> View:
-        return View(start, self.tile_stride, self.point_stride)
+    def transforms_at(self, start: FloatPtr, tiles: int) -> View:
+        """Each tile takes an odd number of cache lines, so that they fall in different sets."""
+        point = staggered(self.target.padded(self.source.shape.c))
+        return View(start, whole_lines(self.scheme.points * point) | LINE, point)
 
     def products_at(self, start: FloatPtr) -> View:
         point = self.target.panel * self.target.lanes
@@ -230,7 +223,7 @@ class Winograd(Filtering):
             yield from self.convolve(range(start + run.start, start + run.stop), box)
 
     def convolve(self, tiles: range, box: Box) -> Iterator[Call]:
-        run, transforms = self.tiling.run(tiles), self.transforms_at(box.room)
+        run, transforms = self.tiling.run(tiles), self.transforms_at(box.room, len(tiles))
         products = self.products_at(box.room + self.transform_words(len(tiles)))
         yield from self.transform(run.parts, box.x, transforms, products.origin)
         for panel in self.panels(box.channels):
@@ -393,7 +386,7 @@ class _AllTransforms:
         return costs.pieces(stage.tiles, 1, min(range(fewest, most + 1), key=cost))
 
     def _from(self, tile: int) -> View:
-        view = self.stage.transforms_at(self.transforms.view.origin)
+        view = self.stage.transforms_at(self.transforms.view.origin, self.stage.tiles)
         return view._replace(origin=view.at(0, tile))
 
     def tasks(self) -> Iterator[Task]:
