@@ -76,6 +76,17 @@ def test_a_view_that_is_kept_is_heard_each_time(network, assert_runs_as_saved):
         assert_runs_as_saved(network, before)
 
 
+def test_an_edit_after_passes_without_one(network, assert_runs_as_saved, monkeypatch):
+    for _ in range(3):
+        network.forward(X)
+        network.forward(X)
+        with monkeypatch.context() as patch:  # By now no layer is even asked.
+            patch.setattr(watching.WatchedArrays, "revision", None)
+            (before,) = network.forward(X)
+        network.weights.layers[2]["bias"][0] += 1
+        assert_runs_as_saved(network, before)
+
+
 def test_weights_of_the_callers_own_arrays(network, assert_runs_as_saved):
     own = [{name: v.copy() for name, v in arrays.items()} for arrays in network.weights.layers]
     (before,) = network.forward(X)

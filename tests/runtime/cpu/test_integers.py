@@ -156,17 +156,18 @@ def test_quantizing_tiles(narrow, guards, rng):
         x = nans((span, span + scheme.step, pixel), guards)
         x[..., :channels] = rng.normal(size=(*x.shape[:2], channels))
         room, words = nans((scheme.room, pixel), guards), narrow.words(pixel)
-        out = nans((2, scheme.points * words + narrow.padded(scheme.points)), guards)
+        more, words = narrow.padded(scheme.points) // narrow.lanes, max(words, narrow.lanes)
+        out = nans((scheme.points + more, 2, words), guards)
         source = FloatPtr.to(x), pixel, x[0].size, *x.shape[:2]
-        tiles = 0, 0, 2, 0, 2, pixel // narrow.lanes, FloatPtr.to(out), out.shape[1], words
+        tiles = 0, 0, 2, 0, 2, pixel // narrow.lanes, FloatPtr.to(out), words, 2 * words
         own = span, span, FloatPtr(0), FloatPtr(0), FloatPtr.to(room), channels, levels
         call(calls.TransformInput(*source, *tiles, *own), narrow, scheme.variant)
-        for got, cells in zip(out, [x[:, :span], x[:, -span:]], strict=True):
+        for got, cells in zip(out.swapaxes(0, 1), [x[:, :span], x[:, -span:]], strict=True):
             points = np.einsum("pi,ijc,qj->pqc", inputs, cells[..., :channels], inputs)
             want, steps, _ = quantize(points.reshape(-1, channels), levels, symmetric=True)
-            rows, got_steps = np.split(got, [scheme.points * words])
-            assert_nearest(integers_of(rows.reshape(-1, words), narrow, 0)[:, :channels], want)
-            assert_allclose(got_steps[: scheme.points], steps, rtol=1e-5)
+            rows, got_steps = np.split(got.copy(), [scheme.points])
+            assert_nearest(integers_of(rows, narrow, 0)[:, :channels], want)
+            assert_allclose(got_steps[:, : narrow.lanes].flat[: scheme.points], steps, rtol=1e-5)
 
 
 @pytest.mark.parametrize("depth", [4, 20, 2048, LONGEST_SUM])

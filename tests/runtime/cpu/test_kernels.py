@@ -156,6 +156,22 @@ def test_the_first_layer_refuses_an_input_that_is_not_finite(target, odd):
     assert not Backend().compile(p, [y]).screens_input  # No window holds the last row.
 
 
+@pytest.mark.parametrize("precision", ["float32", "int16"])
+@pytest.mark.parametrize("ending", [[], [LEAKY, HALVE]], ids=["plain", "pooled"])
+def test_the_first_layer_sees_a_nan_in_every_cell(precision, ending):
+    p, y = row_of((2, 4, 18), ops.Conv(filters(16, 2, 3), window(3)), *ending)
+    plan = Backend(threads=2, precision=precision).compile(p, [y])
+    for spoilt in np.where(np.eye(2 * 4 * 18), np.nan, 1).astype(np.float32):
+        with pytest.raises(ArgumentError, match="the input holds NaN or infinity"):
+            plan(spoilt.reshape(1, 2, 4, 18))
+
+
+def test_the_first_layer_at_every_width_and_with_wide_padding(check):
+    for width in range(1, 35):
+        for each in (window(3), window(3, 2), window(3, 1, 17)):
+            check((3, 2, width), ops.Conv(filters(16, 3, 3), each), LEAKY, using="first")
+
+
 def test_depthwise(check):
     for channels, width in [(2, 1), (8, 4), (17, 5), (48, 9), (16, 13), (70, 23), (3, 40)]:
         for each in (

@@ -64,6 +64,13 @@ def test_callers_at_once_get_their_own_results(networks, rng):
         assert_array_equal(got[1], wanted[i % networks].forward(inputs[i])[1])
 
 
+def test_a_batch_that_may_not_be_written(rng):
+    x = rng.random((3, 3, 64, 64), np.float32)
+    frozen, network = np.frombuffer(x.tobytes(), np.float32).reshape(x.shape), small()
+    want = np.concatenate([network.forward(image[None])[1] for image in x])
+    assert_array_equal(network.forward(frozen)[1], want)
+
+
 def test_the_caller_finishes_if_no_helper_comes(monkeypatch, rng):
     x = rng.random((1, 3, 64, 64), np.float32)
     want = small().forward(x)[0]

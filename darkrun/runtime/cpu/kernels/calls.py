@@ -111,7 +111,7 @@ class MultiplyTiles(NamedTuple):
     weights: FloatPtr
     depth: int
     steps: FloatPtr  # Those of the first tile, where ``TransformInput`` puts them.
-    first: int  # The number of the first point.
+    first: int = 0  # The number of the first point.
 
 
 # The variant of both is the panel's vectors, or this: ``crossed.py`` on the widest panel, for a
@@ -321,7 +321,8 @@ class Slide(NamedTuple):
 class TransformInput(NamedTuple):
     """``Bᵀ·d·B`` for a run of tiles, numbered row by row. The variant is the scheme's.
 
-    On integers each point is quantised symmetrically, and a tile's steps follow its last point.
+    On integers each point is quantised symmetrically. A tile's steps come after its last point, as
+    further points of one vector each.
     """
 
     x: FloatPtr

@@ -74,7 +74,7 @@ def define(vectors: int, crossed: bool) -> None:
         ahead: FloatPtr,
         pace: int,
     ) -> tuple[Block, FloatPtr]:
-        """Meanwhile, fetch the weights that come next."""
+        """Meanwhile, fetch the weights that come next, and with VNNI the next rows too."""
         sums, row, k = start(x, stride, weights, depth), weights + PANEL_HEADER * panel, 0
         below = x + rows * stride
         while True:
