@@ -71,14 +71,14 @@ def join_step(run: Run, step: int) -> None:
     count = run.steps[step + 1] - run.steps[step]
     rounds = min(MOST_HELPING, run.threads - 1, (count + run.threads - 1) // run.threads)
     drawn, draws = run.claimed + (run.threads * run.claimed_stride + step), rounds * run.threads
-    owner, finished = run.me, 0
+    owner = run.me
     while True:
-        finished += finish_share(run, step, owner)
+        finished = finish_share(run, step, owner)
+        if finished > 0:  # Told at once, since others may be waiting.
+            atomic_add(run.done, finished)
         if atomic_load(drawn) >= draws:
             break
         owner = atomic_add(drawn, 1) % run.threads
-    if finished:
-        atomic_add(run.done, finished)
 
 
 @kernel
