@@ -279,7 +279,7 @@ class Run:
                 each = sum(graph.layers[index].shape.size for index in indexes)
                 MEMORY.check(4 * each * len(batch), "the batch's results need", graph.path)
             outputs = self._step(plan, batch) if engine.recurrent else plan(batch)
-        except MemoryError:  # ``allocating`` would take 2% of a small network's time.
+        except MemoryError:  # ``allocating`` is slow on the caches that a pass leaves.
             raise out_of_memory("the network") from None
         for place, index in enumerate(indexes):
             if isinstance(graph.layers[index], Region):

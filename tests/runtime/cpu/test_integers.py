@@ -239,7 +239,9 @@ def test_crossed_words_give_the_very_same_sums(narrow, guards, rng):
 
 
 @pytest.mark.parametrize(
-    ("scheme", "channels", "size"), [(None, 128, 1), (None, 17, 4), (schemes_for(16)[2], 127, 3)]
+    ("scheme", "channels", "size"),
+    [(None, 128, 1), (None, 126, 1), (None, 46, 3), (None, 17, 4)]
+    + [(schemes_for(16)[2], channels, 3) for channels in (126, 127)],
 )
 def test_spare_adders_change_no_bit(target, scheme, channels, size, monkeypatch, rng):
     """The channels that the slice leaves out lie in the padding lanes, and are large."""

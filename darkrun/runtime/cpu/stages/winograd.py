@@ -146,16 +146,13 @@ class Winograd(Filtering):
         words = self.transform_words(SHORTEST_RUN) // SHORTEST_RUN
         each = WORD * (words + self.scheme.points * self.channel_step)
         if (fitting := (costs.CACHE - weights) // each) >= SHORTEST_RUN:
-            return (
-                min(fitting, WIDE_RUN if self.target.lanes == 16 else SHORTEST_RUN) // tall * tall
-            )
+            enough = WIDE_RUN if self.target.lanes == 16 else SHORTEST_RUN
+            return min(fitting, enough) // tall * tall
         longest = max(2 * SHORTEST_RUN, min(4 * SHORTEST_RUN, costs.CACHE // each)) // tall * tall
+        if weights > costs.SHARED_CACHE:
+            return longest
         hiding = 2 * self.target.multiply_rate * self.target.bits / 8 / costs.FAR
-        return (
-            longest
-            if weights > costs.SHARED_CACHE
-            else min(longest, math.ceil(max(hiding, SHORTEST_RUN) / tall) * tall)
-        )
+        return min(longest, math.ceil(max(hiding, SHORTEST_RUN) / tall) * tall)
 
     def room(self, rows: int) -> int:
         return self.transform_words(self.run_length) + self.product_floats(self.run_length)
