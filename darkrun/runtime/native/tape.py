@@ -19,7 +19,7 @@ Task = Iterable[Call]
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # Releases the GIL.
 _PROCEDURE = ctypes.CFUNCTYPE(None)
-_BYTES = ctypes.c_char * 0
+_BYTES: Any = ctypes.c_char * 0
 _NO_BASES = bytes(8)  # Only the absolute slot.
 _LINE = 16  # Words that keep two counters out of one cache line, and its prefetched twin.
 # Each run has a record of its own, so that a helper that comes too late disturbs no later one. It
@@ -31,7 +31,7 @@ _address = cache(library.address)
 
 def address_of(values: NDArray[Any]) -> int:
     if values.flags.carray:  # Four times quicker, but only for a writable array without gaps.
-        return ctypes.addressof(_BYTES.from_buffer(values))  # type: ignore[arg-type]
+        return ctypes.addressof(_BYTES.from_buffer(values))
     return values.ctypes.data
 
 
