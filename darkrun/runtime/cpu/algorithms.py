@@ -6,11 +6,17 @@ from typing import NamedTuple
 
 from darkrun.model.shape import Shape
 from darkrun.runtime.cpu import costs
-from darkrun.runtime.cpu.kernels.calls import PANEL_HEADER
+from darkrun.runtime.cpu.kernels.calls import MOST_RUNS, PANEL_HEADER
 from darkrun.runtime.cpu.kernels.schemes import Scheme, schemes_for
 from darkrun.runtime.cpu.memory import WORD
 from darkrun.runtime.cpu.stages.half_transformed import expansion_cycles
-from darkrun.runtime.cpu.stages.integer import LONGEST_SUM, direct_cycles, quantizing_cycles
+from darkrun.runtime.cpu.stages.integer import (
+    LONGEST_SUM,
+    direct_cycles,
+    pixel_words,
+    quantizing_cycles,
+)
+from darkrun.runtime.cpu.stages.lines import Lines
 from darkrun.runtime.cpu.stages.tiles import Tiling
 from darkrun.runtime.cpu.stages.winograd import tiling_cycles
 from darkrun.runtime.native.target import Target
@@ -53,6 +59,7 @@ def choose_algorithms(program: Program, target: Target, precision: str) -> dict[
     signs = any(isinstance(node.op, BinaryConv) for node in program.nodes)
     nodes = enumerate(program.nodes)
     convolutions = {t: (node.op, node.shape) for t, node in nodes if isinstance(node.op, Conv)}
+    sources = {t: program[program[t].inputs[0]].shape for t in convolutions}
     floats = {t: [*_float_options(*each, target)] for t, each in convolutions.items()}
     plain = sum(direct.size for direct, *_ in floats.values())
     largest = max(WORD * node.shape.size for node in program.nodes)
@@ -62,7 +69,10 @@ def choose_algorithms(program: Program, target: Target, precision: str) -> dict[
         options = {
             tensor: [
                 option
-                for option in (*floats[tensor], *_integer_options(*each, target, bits))
+                for option in (
+                    *floats[tensor],
+                    *_integer_options(*each, sources[tensor], target, bits),
+                )
                 if not (signs and option.choice.scheme == Scheme(6))
             ]
             for tensor, each in convolutions.items()
@@ -146,17 +156,22 @@ def _direct_target(floats: Target, bits: int) -> Target:
     return max(floats.with_bits(bits), floats.with_bits(16), key=lambda each: each.multiply_rate)
 
 
-def _integer_options(op: Conv, shape: Shape, floats: Target, bits: int) -> Iterator[_Option]:
-    depth, count, taps = op.filters.raw.shape[1], floats.padded(shape.c), op.window.taps
+def _integer_options(
+    op: Conv, shape: Shape, source: Shape, floats: Target, bits: int
+) -> Iterator[_Option]:
+    depth, count = op.filters.raw.shape[1], floats.padded(shape.c)
     few = min(depth, shape.c) < FEWEST_INTEGER_CHANNELS
     if bits == 32 or op.groups > 1 or few or op.filters.terms > LONGEST_SUM:
         return
     target = _direct_target(floats, bits)
-    words = target.bursts(taps * target.words(depth))
-    each_pixel = quantizing_cycles(taps, depth, target)
-    each_pixel += direct_cycles(words, target) * count / target.lanes
-    cycles = shape.h * shape.w * each_pixel
-    yield _option(Choice(bits=target.bits), cycles, (PANEL_HEADER + words) * count)
+    pixels, vectors = shape.h * shape.w, count // target.lanes
+    if op.window.taps == 1:
+        words = pixel_words(depth, target)
+        each_pixel = quantizing_cycles(depth, target) + direct_cycles(words, target) * vectors
+        yield _option(Choice(bits=target.bits), pixels * each_pixel, (PANEL_HEADER + words) * count)
+    elif (lines := Lines(source, op.window, target)).runs <= MOST_RUNS:
+        cycles = lines.quantizing_cycles + lines.vector_cycles * pixels * vectors
+        yield _option(Choice(bits=target.bits), cycles, lines.filter_words * count)
     # Bytes allow only smaller tiles, which a large one on int16 may beat.
     for each in dict.fromkeys([target, floats.with_bits(16)]):
         for tiling in _tilings(op, shape, each):

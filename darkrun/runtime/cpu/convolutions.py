@@ -28,6 +28,12 @@ class Convolution(Fused):
     target: Target
 
     @property
+    def in_lines(self) -> bool:
+        """Whether it is direct, and reads a narrow copy of its input."""
+        direct = not (self.stem or self.choice.scheme)
+        return direct and self.choice.bits < 32 and self.op.window.taps > 1
+
+    @property
     def function(self) -> str:
         return self.activation.function if self.activation else "rectify"
 
@@ -69,19 +75,20 @@ def _fits_the_store(conv: Convolution) -> bool:
     op, scheme = conv.op, conv.choice.scheme
     if conv.affine is not None or conv.last_activation:
         return False
-    if conv.activation and not _stores_through(conv.activation, scheme is not None):
+    smooth = scheme is not None or (conv.choice.bits < 32 and not (conv.stem or conv.pooled))
+    if conv.activation and not _stores_through(conv.activation, smooth):
         return False
     if conv.addend is not None:
         return isinstance(op, Conv) and not (conv.stem or op.depthwise)
-    if conv.pooled and conv.stem:
-        return op.window.stride == (1, 1) and conv.shape.h % 2 == conv.shape.w % 2 == 0
+    if conv.pooled and (conv.in_lines or (conv.stem and op.window.stride == (1, 1))):
+        return conv.shape.h % 2 == conv.shape.w % 2 == 0
     return not conv.pooled or (scheme is not None and scheme.side % 2 == 0)
 
 
-def _stores_through(op: Activate, winograd: bool) -> bool:
+def _stores_through(op: Activate, smooth: bool) -> bool:
     if op.function == "rectify":
         return 0 <= op.a <= 1 and not op.spare
-    return winograd and op.function in ("mish", "swish") and not op.spare
+    return smooth and op.function in ("mish", "swish") and not op.spare
 
 
 def _narrow(

@@ -40,11 +40,11 @@ STRAGGLE = 0.05  # The share of a task by which threads finish apart.
 STORE = 1.5  # For each vector of a convolution's output.
 EXPAND = 4  # For each vector of weights that is transformed at run time.
 TRANSFORM = 4  # For each vector of each of Winograd's points.
-QUANTIZE = 2.5  # For each vector of floats that become integers.
-QUANTIZE_ROW = 8  # To find the scale of a window.
+QUANTIZE = 4  # For each vector of floats that become integers.
+QUANTIZE_ROW = 8  # To find the scale of a pixel.
 QUANTIZE_POINT = 2  # To find the scale of a tile's point.
 DEQUANTIZE = 4.5  # For each vector of integer sums that become a layer's output.
-RESCALE = 1.5  # For each vector of integer sums that become Winograd's products.
+RESCALE = 2  # For each vector of integer sums that change their scale.
 
 
 def overlapped(computing: float, fetching: float) -> float:

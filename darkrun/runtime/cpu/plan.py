@@ -78,9 +78,8 @@ class Plan:
         return [*self._packing_units, unit_of(Resize, self.target), *self.tape.units]
 
     def __call__(self, *inputs: Floats, on_step: Callable[[], None] | None = None) -> list[Floats]:
-        images, outputs, memory = len(inputs[0]), [], self._memory.least_busy()
-        for shape in self.shapes:
-            outputs.append(np.empty((images, *shape), np.float32))
+        images, memory = len(inputs[0]), self._memory.next_set()
+        outputs = [np.empty((images, *shape), np.float32) for shape in self.shapes]
         arrays = *inputs, *outputs
         starts = [*map(address_of, arrays)]
         with memory.lock:

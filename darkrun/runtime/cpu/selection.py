@@ -17,6 +17,7 @@ from darkrun.runtime.cpu.omissions import read_as_signs, routes_only_pooled
 from darkrun.runtime.cpu.stages import binary, direct, integer, moving, pointwise, pooling, stem
 from darkrun.runtime.cpu.stages.base import SAME_PIXEL, Gate, Stage, rows_read
 from darkrun.runtime.cpu.stages.half_transformed import HalfTransformedWinograd
+from darkrun.runtime.cpu.stages.lines import IntegerLines, Lines, QuantizeLines
 from darkrun.runtime.cpu.stages.winograd import Winograd
 from darkrun.runtime.native.abi import FIRST_FREE_SLOT, NULL, FloatPtr
 from darkrun.runtime.native.target import Target
@@ -148,6 +149,7 @@ class Selection:
         self._layers = range(min(first.layer, last.layer), max(first.layer, last.layer) + 1)
         own: dict[str, Any] = {"filters": op.filters, "window": op.window}
         own |= {"slope": conv.slope, "pooled": conv.pooled, "target": conv.target}
+        own |= {"function": conv.function, "table": self._table_for(conv.function)}
         if conv.addend is not None:
             own["other"] = self._value(conv.addend)
         if isinstance(op, ops.BinaryConv):
@@ -167,10 +169,13 @@ class Selection:
             each = self._constant(ops.Constant(factors[:, None, None]), Shape(len(factors), 1, 1))
             x = self._combine(ops.Combine("multiply"), x.shape, x, each)
         if scheme:
-            own |= {"scheme": scheme, "function": conv.function, "threads": self.threads}
-            own["table"] = self._table_for(conv.function)
+            own |= {"scheme": scheme, "threads": self.threads}
             in_floats = HalfTransformedWinograd if half_transformed else Winograd
             return self._add(integer.IntegerWinograd if bits < 32 else in_floats, x, shape, **own)
+        if conv.in_lines:
+            lines = own["lines"] = Lines(x.shape, op.window, conv.target)
+            x = self._add(QuantizeLines, x, lines.narrow_copy(), lines=lines, target=conv.target)
+            return self._add(IntegerLines, x, shape, **own)
         if bits < 32:
             rows = self._rows_of(x, op.window, conv.target)
             return self._add(integer.IntegerDirect, rows, shape, **own | {"window": SAME_PIXEL})
@@ -184,7 +189,7 @@ class Selection:
     def _rows_of(self, x: Value, window: Window, target: Target) -> Value:
         if (x, window) not in self._rows:
             rows = integer.quantized(x.shape, window, target)
-            stage = integer.QuantizeWindows
+            stage = integer.QuantizePixels
             self._rows[x, window] = self._add(stage, x, rows, window=window, target=target)
         return self._rows[x, window]
 

@@ -28,7 +28,8 @@ class WorkingMemory:
         self._most, self._turns = most, count()
         self._sets: dict[int, list[Buffers]] = {}  # By process, since a fork keeps no holder.
 
-    def least_busy(self) -> Buffers:
+    def next_set(self) -> Buffers:
+        """The first that is free, or else each in turn."""
         if (process := os.getpid()) not in self._sets:
             self._sets.setdefault(process, [Buffers() for _ in range(self._most)])
         for buffers in self._sets[process]:

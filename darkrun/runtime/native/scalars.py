@@ -62,10 +62,12 @@ def prefetch_near(builder: Any, pointer: Any) -> None:
     emit_prefetch(builder, pointer, 1)
 
 
-@instruction(lambda *_: types.none)
-def fetch_rows(builder: Any, pointer: Any, stride: Any, rows: int) -> None:
+def emit_fetch_rows(builder: Any, pointer: Any, stride: Any, rows: int) -> None:
     for row in range(rows):
         emit_prefetch(builder, builder.gep(pointer, [builder.mul(word(stride), word(row))]))
+
+
+fetch_rows = instruction(lambda *_: types.none)(emit_fetch_rows)
 
 
 @instruction(lambda *_: types.CPointer(types.float32))

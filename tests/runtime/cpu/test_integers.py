@@ -1,10 +1,13 @@
 """The integer kernels against their plain twins, on every instruction set, between guard pages."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
+from darkrun.model.shape import Shape
 from darkrun.runtime.backend import Backend
 from darkrun.runtime.cpu import convolutions
 from darkrun.runtime.cpu.algorithms import Choice
@@ -12,6 +15,7 @@ from darkrun.runtime.cpu.kernels import calls
 from darkrun.runtime.cpu.kernels.calls import PANEL_HEADER, ROW_HEADER
 from darkrun.runtime.cpu.kernels.schemes import schemes_for
 from darkrun.runtime.cpu.stages import integer
+from darkrun.runtime.cpu.stages.direct import NO_ADDEND
 from darkrun.runtime.cpu.stages.integer import (
     LONGEST_SUM,
     SHORTEST_CROSSED,
@@ -21,7 +25,8 @@ from darkrun.runtime.cpu.stages.integer import (
     rounding_room,
     row_words,
 )
-from darkrun.runtime.native.abi import FloatPtr
+from darkrun.runtime.cpu.stages.lines import Lines
+from darkrun.runtime.native.abi import NULL, FloatPtr
 from darkrun.runtime.native.tape import call
 from darkrun.runtime.program import primitives as ops
 from darkrun.runtime.program.filters import Filters
@@ -105,47 +110,64 @@ def nans(shape, side):
     return guarded(np.full(shape, np.nan, np.float32), side)
 
 
-def run_quantize(x, channels, size, target, side):
-    """``x`` is (rows, columns, padded channels), and gives one line of windows."""
-    pixels, pixel, taps = x.shape[1] - size + 1, x.shape[2], size**2
-    x, out = guarded(x, side), nans((pixels, row_words(taps, channels, target)), side)
-    levels = input_levels(taps * target.words(channels) * target.per_word, target)
-    views = FloatPtr.to(x), pixel, 0, FloatPtr.to(out), out.shape[1], 0
-    window = size, x.shape[1] * pixel, size, pixel
-    call(calls.Quantize(*views, pixels, 1, channels, levels, *window), target)
+def run_quantize(x, channels, target, side):
+    """``x`` is (pixels, padded channels)."""
+    x, out = guarded(x, side), nans((len(x), row_words(channels, target)), side)
+    levels = input_levels(target.words(channels) * target.per_word, target)
+    views = FloatPtr.to(x), x.shape[1], 0, FloatPtr.to(out), out.shape[1], 0
+    call(calls.Quantize(*views, len(x), 1, channels, levels), target)
     return out, levels
 
 
-def run_quantize_panel(weights, target, side):
+def run_quantize_lines(x, lines, side):
+    """``x`` is (lines, pixels, padded channels). Gives the rows, and their integers by pixel."""
+    (channels, height, width), each, target = lines
+    x, out = guarded(x, side), nans((height, lines.narrow_copy().pixel), side)
+    views = FloatPtr.to(x), x.shape[2], x[0].size, FloatPtr.to(out), lines.pixel, out.shape[1]
+    own = channels, input_levels(lines.terms, target), each.before[1], each.after[1]
+    call(calls.QuantizeLines(*views, width, height, *own), target)
+    used = out[:, : ROW_HEADER + each.padded(lines.shape).w * lines.pixel]
+    return out, integers_of(used, target).reshape(height, -1, lines.pixel * target.per_word)
+
+
+def assert_quantized(rows, integers, floats, levels):
+    want, steps, zeros = quantize(floats.astype(np.float64), levels)
+    assert abs(integers).max() <= levels
+    assert abs(rows[:, 1] - zeros).max() <= 1
+    assert_nearest(integers - rows[:, 1:2], want - zeros[:, None])
+    assert_allclose(rows[:, 0], steps, rtol=1e-6)
+
+
+def run_quantize_panel(weights, target, side, runs=0, largest_sum=2**31):
     """``weights`` is (depth, filters). Gives the panel, and its integers in that shape."""
     (depth, width), one = weights.shape, np.ones(1, np.float32)
     room = np.zeros(rounding_room(depth, target), "f")
     scratch = guarded(np.concatenate([weights.ravel(), room]), side)
-    panel = nans((PANEL_HEADER + target.words(depth), width), side)
-    factors = FloatPtr.to(one), 1, 1
-    made = quantize_panel(FloatPtr.to(scratch), depth, width, factors, FloatPtr.to(panel), target)
+    panel = nans((PANEL_HEADER + target.words(depth) + runs, width), side)
+    given = FloatPtr.to(scratch), depth, width, (FloatPtr.to(one), 1, 1), FloatPtr.to(panel)
+    made = quantize_panel(*given, target, largest_sum=largest_sum, run=runs and depth // runs)
     call(made.arguments, target)
-    words = panel[PANEL_HEADER:, :, None].view(f"i{target.bits // 8}")
+    words = panel[PANEL_HEADER : len(panel) - runs, :, None].view(f"i{target.bits // 8}")
     return panel, words.transpose(0, 2, 1).reshape(depth, width).astype(np.int64), made.arguments
 
 
-def test_quantizing_windows(narrow, guards, rng):
-    for channels, size, pixels in [(16, 1, 4), (17, 1, 7), (70, 1, 133), (19, 3, 9), (900, 2, 6)]:
-        x = np.full((size, pixels + size - 1, narrow.padded(channels)), np.nan, np.float32)
-        x[..., :channels] = (
-            rng.normal(size=(*x.shape[:2], channels)) + rng.normal(0, 2, x.shape[1])[:, None]
-        )
-        out, levels = run_quantize(x, channels, size, narrow, guards)
-        windows = sliding_window_view(x[..., :channels], (size, size), (0, 1))[0]
-        rows = windows.transpose(0, 2, 3, 1).reshape(pixels, -1).astype(np.float64)
-        want, steps, zeros = quantize(rows, levels)
-        each_tap = narrow.words(channels) * narrow.per_word
-        got = integers_of(out, narrow)[:, : size**2 * each_tap].reshape(pixels, -1, each_tap)
-        got = got[..., :channels].reshape(pixels, -1)
-        assert abs(got).max() <= levels
-        assert abs(out[:, 1] - zeros).max() <= 1
-        assert_nearest(got - out[:, 1:2], want - zeros[:, None])
-        assert_allclose(out[:, 0], steps, rtol=1e-6)
+def test_quantizing_pixels(narrow, guards, rng):
+    for channels, pixels in [(16, 4), (17, 7), (70, 133), (1900, 6)]:
+        x = np.full((pixels, narrow.padded(channels)), np.nan, np.float32)
+        x[:, :channels] = rng.normal(size=(pixels, channels)) + rng.normal(0, 2, (pixels, 1))
+        out, levels = run_quantize(x, channels, narrow, guards)
+        assert_quantized(out, integers_of(out, narrow)[:, :channels], x[:, :channels], levels)
+
+
+def test_quantizing_lines(narrow, guards, rng):
+    for channels, pixels, padding in [(16, 4, 1), (17, 7, 3), (70, 133, 0), (21, 1, 1), (33, 3, 2)]:
+        lines = Lines(Shape(channels, 3, pixels), window(3, 1, padding), narrow)
+        x = np.full((3, pixels, narrow.padded(channels)), np.nan, np.float32)
+        x[..., :channels] = rng.normal(size=(3, pixels, channels)) + rng.normal(0, 4, (3, 1, 1))
+        out, integers = run_quantize_lines(x, lines, guards)
+        padded = np.pad(x, [(0, 0), (padding, padding), (0, 0)])
+        flat = (each[..., :channels].reshape(3, -1) for each in (integers, padded))
+        assert_quantized(out, *flat, input_levels(lines.terms, narrow))
 
 
 def test_quantizing_tiles(narrow, guards, rng):
@@ -195,9 +217,9 @@ def test_every_tile_height_and_panel_width(narrow, guards, rng):
             rng.standard_normal((depth, width), "f"), narrow, guards
         )
         bias = guarded(rng.standard_normal(width, np.float32), guards)
-        x = rng.standard_normal((1, 18, narrow.padded(depth)), np.float32) + 1
+        x = rng.standard_normal((18, narrow.padded(depth)), np.float32) + 1
         for pixels in range(1, 19):
-            rows = guarded(run_quantize(x, depth, 1, narrow, guards)[0][:pixels], guards)
+            rows = guarded(run_quantize(x, depth, narrow, guards)[0][:pixels], guards)
             integers, out = integers_of(rows, narrow)[:, :depth], nans((pixels, width), guards)
             views = FloatPtr.to(rows), rows.shape[1], 0, FloatPtr.to(out), width, 0
             own = pixels, 1, FloatPtr.to(panel), narrow.words(depth)
@@ -209,6 +231,30 @@ def test_every_tile_height_and_panel_width(narrow, guards, rng):
             assert_close(out, want, 1e-6)
 
 
+@pytest.mark.parametrize("channels", [16, 80], ids=["short sums", "long sums"])
+def test_every_tile_of_lines(narrow, guards, channels, rng):
+    """The lines' steps come in every order. Each change of step may round a sum by one unit."""
+    sizes = np.float32([1, 3, 2, 50, 0.1, 4, 4, 1e-30])[:, None, None]
+    for vectors, pixels in product(range(1, narrow.panel + 1), range(1, 19)):
+        lines, width = Lines(Shape(channels, 8, pixels), window(3), narrow), vectors * narrow.lanes
+        x = sizes * (rng.standard_normal((8, pixels, channels), np.float32) + 1)
+        rows, integers = run_quantize_lines(x, lines, guards)
+        floats = rng.standard_normal((lines.terms, width), "f")
+        panel, weights, _ = run_quantize_panel(floats, narrow, guards, 3, lines.largest_sum)
+        assert_array_equal(panel[-3:], -weights.reshape(3, -1, width).sum(1))
+        bias, out = guarded(floats[0], guards), nans((8, pixels, width), guards)
+        views = FloatPtr.to(rows), lines.pixel, rows.shape[1], FloatPtr.to(out), width, out[0].size
+        own = pixels, 8, FloatPtr.to(panel), lines.depth, FloatPtr.to(bias), 0, NULL, 1
+        taps = 8, -1, 1, 3, 1, 1, 0, lines.short, False
+        call(calls.MultiplyLines(*views, *own, *NO_ADDEND, *taps), narrow, vectors)
+        steps, zeros = np.float64(rows.T[:2, :, None, None])
+        values = np.pad(steps * (integers - zeros), [(1, 1), (0, 0), (0, 0)])
+        windows = sliding_window_view(values, (3, 3), (0, 1)).transpose(0, 1, 3, 4, 2)
+        want = windows.reshape(8, pixels, -1) @ weights * panel[1] + bias
+        units = sliding_window_view(np.pad(rows[:, 0], 1), 3).max(1)[:, None, None] * panel[1]
+        assert (abs(out - want) <= 4 * units + 1e-6 * abs(want).max((1, 2), keepdims=True)).all()
+
+
 def test_crossed_words_give_the_very_same_sums(narrow, guards, rng):
     """Lone weights and inputs take the largest integers, whose sum must still fit 16 bits."""
     width = narrow.panel * narrow.lanes
@@ -217,11 +263,11 @@ def test_crossed_words_give_the_very_same_sums(narrow, guards, rng):
         weights = rng.standard_normal((2 * words, width), "f")
         weights[:, :8] = np.eye(2 * words, 8) * np.resize([1, 1, -1], 8)
         panel, _, _ = run_quantize_panel(weights, narrow, guards)
-        x = rng.standard_normal((1, 12, 2 * words), np.float32)
-        x[0, :2, :8] = [[9], [-9]]
+        x = rng.standard_normal((12, 2 * words), np.float32)
+        x[:2, :8] = [[9], [-9]]
         bias = guarded(np.zeros(width, np.float32), guards)
         for pixels in range(1, 13):
-            rows = guarded(run_quantize(x, 2 * words, 1, narrow, guards)[0][:pixels], guards)
+            rows = guarded(run_quantize(x, 2 * words, narrow, guards)[0][:pixels], guards)
             out = nans((pixels, width), guards)
             views = rows.shape[1], 0, FloatPtr.to(out), width, 0, pixels, 1, FloatPtr.to(panel)
             for arguments in (
@@ -265,6 +311,8 @@ def test_direct_layers(check, narrow, monkeypatch):
         window(5, 3, 0),
         window(3, dilation=2),
         window(1, 1, 3),
+        window(2, 1, 5),
+        window(3, 1, 0),
     ):
         for shape, count in [((16, 9, 7), 19), ((35, 6, 5), 140), ((64, 30, 21), 32)]:
             conv = ops.Conv(filters(count, shape[0], each.size[0]), each)
@@ -275,6 +323,33 @@ def test_direct_layers(check, narrow, monkeypatch):
         using="quantize",
         tolerance=tolerance(choice),
     )
+
+
+@pytest.mark.parametrize("function", ["mish", "swish"])
+@pytest.mark.parametrize("size", [1, 3])
+def test_activations_in_a_direct_layers_store(narrow, guards, function, size, monkeypatch, rng):
+    force(monkeypatch, Choice(bits=narrow.bits))
+    for count, (last, steps) in product([16, 40, 150], [(ADD, 2), (HALVE, 3)]):
+        conv = ops.Conv(filters(count, 20, size), window(size))
+        p, y = row_of((20, 6, 14), conv, ops.Activate(function), last)
+        backend = Backend(precision=narrow.arithmetic)
+        fused, apart = (backend.compile(p, wanted) for wanted in ([y], [y, 1]))
+        stages = [stage for step in fused.steps for stage in step.stages]
+        assert len([each for each in stages if "planes" not in each.label]) == steps
+        inputs = [3 * rng.standard_normal((1, *p[x].shape), "f") for x in p.inputs]
+        assert_array_equal(fused(*inputs)[0], apart(*inputs)[0])
+
+
+@pytest.mark.parametrize("each", [window(3), window(3, 2), window(3, dilation=2), window(2, 1, 5)])
+@pytest.mark.parametrize("shape", [(16, 12, 28), (70, 8, 4), (35, 7, 5)])
+def test_pooling_in_a_direct_layers_store(narrow, guards, each, shape, monkeypatch, rng):
+    force(monkeypatch, Choice(bits=narrow.bits))
+    p, y = row_of(shape, ops.Conv(filters(90, shape[0], each.size[0]), each), LEAKY, HALVE)
+    fused, apart = (Backend(threads=3).compile(p, wanted) for wanted in ([y], [y, y - 1]))
+    even = not any(side % 2 for side in p[y - 1].shape.plane)
+    assert any(stage.zoom == 2 for step in fused.steps for stage in step.stages) == even
+    x = rng.standard_normal((1, *shape), "f")
+    assert_array_equal(fused(x)[0], apart(x)[0])
 
 
 @pytest.mark.parametrize("choice", [each for each in ALGORITHMS if each.scheme], ids=name)
@@ -316,18 +391,20 @@ def convolve(x, weights, choice, backend="cpu"):
     return Backend(backend).compile(p, [y])(np.float32(x[None]))[0][0]
 
 
-@pytest.mark.parametrize("choice", ALGORITHMS, ids=name)
-def test_no_sum_overflows_or_saturates(target, choice, monkeypatch, rng):
+@pytest.mark.parametrize(
+    ("choice", "depth"), [*((each, 2048) for each in ALGORITHMS), (Choice(bits=8), 32)], ids=str
+)
+def test_no_sum_overflows_or_saturates(target, choice, depth, monkeypatch, rng):
     """Equal factors of one sign make the largest sums. Wrapping round would be off by the whole."""
     force(monkeypatch, choice)
-    c, rows, columns = np.indices((2048, 13, 13))
+    c, rows, columns = np.indices((depth, 13, 13))
     pictures = [
         np.ones(c.shape),
         -np.ones(c.shape),
         (rows + columns) % 2,
         (c + rows + columns) % 2 - 0.5,
     ]
-    signs = np.stack([np.ones(2048), -np.ones(2048), np.arange(2048) % 2 - 0.5, rng.random(2048)])
+    signs = np.stack([np.ones(depth), -np.ones(depth), c[:, 0, 0] % 2 - 0.5, rng.random(depth)])
     weights = np.tile(signs[:, :, None, None], (4, 1, 3, 3))
     for x in pictures:
         want = convolve(x, weights, choice, "reference")

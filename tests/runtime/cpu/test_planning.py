@@ -86,7 +86,7 @@ def test_callers_beyond_the_bound_wait_for_working_memory():
     memory, inside, release, seen = WorkingMemory(most=2), Semaphore(0), Event(), set()
 
     def borrow():
-        with (buffers := memory.least_busy()).lock:
+        with (buffers := memory.next_set()).lock:
             seen.add(buffers)
             inside.release()
             assert release.wait(60)

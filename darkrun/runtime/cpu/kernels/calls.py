@@ -77,7 +77,7 @@ class MultiplyPairs(NamedTuple):
 
 @defined_in("integer_matmul", bits=(16, 8))
 class MultiplyRows(NamedTuple):
-    """``out = rectify(bias + Σ x·w) + addend``, for the rows of ``Quantize`` and one panel."""
+    """``out = function(bias + Σ x·w) + addend``, for the rows of ``Quantize`` and one panel."""
 
     x: FloatPtr
     x_pixel: int
@@ -90,6 +90,8 @@ class MultiplyRows(NamedTuple):
     weights: FloatPtr  # From ``QuantizePanel``.
     depth: int  # In words, which make whole bursts.
     bias: FloatPtr
+    function: int = 0
+    table: FloatPtr = FloatPtr(0)
     slope: float = 1
     addend: FloatPtr = FloatPtr(0)
     addend_pixel: int = 0  # 0 if there is none.
@@ -119,9 +121,47 @@ class MultiplyTiles(NamedTuple):
 CROSSED, CROSSED_ROWS = 0, 5
 
 
+@defined_in("integer_lines", bits=(16, 8))
+class MultiplyLines(NamedTuple):
+    """As ``MultiplyRows``, for a window on the lines of ``QuantizeLines``.
+
+    Its taps make runs of ``depth`` adjacent words. With ``pooled`` it stores 2×2 maxima.
+    """
+
+    x: FloatPtr
+    x_pixel: int  # From one window to the next.
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int  # After pooling, as is the next.
+    lines: int
+    weights: FloatPtr  # From ``QuantizePanel``, with each run's total.
+    depth: int
+    bias: FloatPtr
+    function: int
+    table: FloatPtr
+    slope: float
+    addend: FloatPtr
+    addend_pixel: int  # 0 if there is none.
+    addend_line: int
+    height: int
+    top: int  # Where the first window starts. Lines outside ``height`` count as zeros.
+    stride: int
+    tap_rows: int
+    dilation: int
+    row_runs: int  # In each row of the window. All rows have MOST_RUNS at most.
+    run_stride: int
+    short: int  # Whether every sum stays within SHORT_SUM.
+    pooled: int
+
+
+MOST_RUNS, SHORT_SUM = 64, 1 << 22
+
+
 @defined_in("quantize", bits=(16, 8))
 class Quantize(NamedTuple):
-    """All the floats under each pixel's window as one row of integers, each tap in whole words.
+    """Each pixel as one row of integers.
 
     A row has ``ROW_HEADER`` words in front, and needs room for its last vector to be written whole.
     """
@@ -136,13 +176,27 @@ class Quantize(NamedTuple):
     lines: int
     channels: int
     levels: int  # The integers run from −levels to levels.
-    tap_rows: int
-    tap_row_stride: int
-    tap_columns: int
-    tap_column_stride: int
 
 
 ROW_HEADER, QUANTIZED_TOGETHER = 4, 4
+
+
+@defined_in("quantize", bits=(16, 8))
+class QuantizeLines(NamedTuple):
+    """Each line as one such row, with ``left`` and ``right`` pixels of zeros."""
+
+    x: FloatPtr
+    x_pixel: int
+    x_line: int
+    out: FloatPtr
+    out_pixel: int
+    out_line: int
+    pixels: int
+    lines: int
+    channels: int
+    levels: int
+    left: int
+    right: int
 
 
 @defined_in("quantize_weights", bits=(16, 8))
@@ -163,6 +217,7 @@ class QuantizePanel(NamedTuple):
     room: FloatPtr  # For ``ROUNDED_TOGETHER`` × ``depth`` vectors.
     out: FloatPtr  # [point][header, then each word][width]
     out_point: int
+    run: int = 0  # If not 0, minus the total of each so many integers follows the last word.
 
 
 PANEL_HEADER, ROUNDED_TOGETHER = 3, 4

@@ -9,6 +9,7 @@ from darkrun.runtime.cpu.kernels.calls import (
     MultiplyTiles,
 )
 from darkrun.runtime.cpu.kernels.crossed import add_own_products, crossed_total, dot_crossed
+from darkrun.runtime.cpu.kernels.endings import tile_ending
 from darkrun.runtime.cpu.kernels.integers import INPUT_OFFSET, as_float, dot, dot_burst, minus
 from darkrun.runtime.cpu.kernels.register_tiles import even_tiles, tile_cutter
 from darkrun.runtime.native.abi import FloatPtr
@@ -22,7 +23,6 @@ from darkrun.runtime.native.simd import (
     fma,
     full,
     load_block,
-    maximum,
     store_rows,
 )
 
@@ -31,6 +31,7 @@ BURST = TARGET.burst
 
 def define(vectors: int, crossed: bool) -> None:
     most, panel = CROSSED_ROWS if crossed else TARGET.tile_rows(vectors), vectors * LANES
+    store_tile = tile_ending(most, vectors)
     words = 4 if crossed else BURST  # In each step.
     twice = panel > 32 or (words > 1 and most > 4)  # Whether a step's weights need two prefetches.
 
@@ -106,13 +107,7 @@ def define(vectors: int, crossed: bool) -> None:
             sums = fma(broadcast(x + 1, m.x_pixel, most), totals, sums)
             sums = sums * load_block(weights + panel, 0, 1, vectors)
             sums = fma(sums, broadcast(x, m.x_pixel, most), load_block(m.bias, 0, 1, vectors))
-            if m.slope != 1:
-                sums = maximum(sums * m.slope, sums)
-            if m.addend_pixel:
-                addend = pinned(m.addend + (line * m.addend_line + pixel * m.addend_pixel))
-                sums = sums + load_block(addend, m.addend_pixel, most, vectors)
-            out = pinned(m.out + (line * m.out_line + pixel * m.out_pixel))
-            store_rows(out, m.out_pixel, sums, rows)
+            store_tile(m, sums, rows, line, pixel, m.slope)
             pixel += rows
         return ahead
 

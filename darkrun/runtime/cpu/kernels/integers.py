@@ -101,6 +101,11 @@ def as_float(builder: Any, integers: Any) -> Any:
 
 
 @lanewise
+def as_integer(builder: Any, floats: Any) -> Any:
+    return builder.bitcast(builder.fptosi(floats, INTS), FLOATS)
+
+
+@lanewise
 def times_offset(builder: Any, whole: Any) -> Any:
     """A whole float times ``INPUT_OFFSET``, as an integer. A float could not hold the product."""
     product = builder.mul(builder.fptosi(whole, INTS), INTS([INPUT_OFFSET] * LANES))

@@ -55,6 +55,7 @@ def round_filters(p: QuantizePanel, inverse: Block, out: FloatPtr, out_point: in
     Each weight therefore takes its share of what rounding has lost so far. Zeros stay zeros.
     """
     total, lost, factors = full(0, TOGETHER, 1), full(0, TOGETHER, 1), full(0, TOGETHER, 1)
+    before, totals, stop = total, out + p.depth // PER_WORD * p.width, p.run - 1
     for k in range(p.depth):
         exact = load_block(p.room + k * TOGETHER * LANES, LANES, TOGETHER, 1) * inverse
         nudge = lost * (1 / (p.depth - k + 1))
@@ -66,6 +67,9 @@ def round_filters(p: QuantizePanel, inverse: Block, out: FloatPtr, out_point: in
         total, lost = total - whole, lost + (exact - whole)
         if k % PER_WORD == PER_WORD - 1:
             store_block(out + k // PER_WORD * p.width, out_point, factors)
+            if k == stop:
+                store_block(totals, out_point, total - before)
+                before, totals, stop = total, totals + p.width, stop + p.run
     return total
 
 

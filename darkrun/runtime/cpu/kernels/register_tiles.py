@@ -57,8 +57,8 @@ def emit_steps(
 ) -> Grid:
     """Several turns of a tile's loop, in an order that needs no more registers than one turn.
 
-    ``emit(builder, input, weight, total)`` gives a new total. AVX2 has so few sums in a tile that
-    the loop's own instructions would else slow it, most of all on a core that runs two threads.
+    ``emit(builder, input, weight, total)`` gives a new total. The loop's own instructions would
+    else slow it, most of all with AVX2's few sums, and on a core that runs two threads.
     """
     totals, vectors = [list(row) for row in sums], len(sums[0])
     starts = row_starts(builder, x, stride, len(totals))

@@ -1,7 +1,7 @@
 """Convolutions on int16 and int8, whose scales come from the data as it passes.
 
-A scale belongs to one pixel's window, or to one point of one tile, and so does not depend on how
-work is shared among threads. Sums leave the matrix kernel as floats.
+A scale belongs to a pixel, a line or one point of a tile, and so does not depend on how work is
+shared among threads. Sums leave the matrix kernel as floats.
 """
 
 import math
@@ -26,6 +26,8 @@ from darkrun.runtime.native.target import SPARE_ADDERS, Target
 LONGEST_SUM = 1 << 15  # Longer ones would leave each factor too few levels, and stay in floats.
 SHORTEST_CROSSED = 64  # In words. Shorter sums do not repay their start.
 
+Ending = tuple[FloatPtr, int, FloatPtr, float, FloatPtr, int, int]
+
 _ONE = lengthened([1], 1)
 UNTRANSFORMED = FloatPtr.to(_ONE), 1, 1  # The factors of ``quantize_panel`` that change nothing.
 
@@ -35,10 +37,14 @@ def input_levels(terms: int, target: Target) -> int:
     return min(target.largest_input, math.isqrt(2**33 // terms))
 
 
-def row_words(taps: int, channels: int, target: Target) -> int:
+def row_words(channels: int, target: Target) -> int:
     """From one quantised row to the next. Its last vector is written whole."""
-    words = (taps - 1) * target.words(channels) + target.words(target.padded(channels))
-    return ROW_HEADER + -(-words // 4) * 4
+    return ROW_HEADER + -(-target.words(target.padded(channels)) // 4) * 4
+
+
+def pixel_words(channels: int, target: Target) -> int:
+    """Those that a sum takes of each pixel."""
+    return target.bursts(target.words(channels))
 
 
 def can_cross(words: int, width: int, target: Target) -> bool:
@@ -64,34 +70,39 @@ def quantize_panel(
     factors: tuple[FloatPtr, int, int],
     out: FloatPtr,
     target: Target,
+    *,
+    largest_sum: float = 2**31,
+    run: int = 0,
 ) -> Call:
-    """No sum can overflow: the largest input times a filter's total size is under 2³¹.
+    """No sum can overflow: the largest input times a filter's total size is under ``largest_sum``.
 
     ``factors`` is a matrix with its points and taps.
     """
     matrix, points, taps = factors
-    most_total = 0.99 * 2**31 / input_levels(depth, target) - depth  # Less what rounding adds.
+    most_total = (
+        0.99 * largest_sum / input_levels(depth, target) - depth
+    )  # Less what rounding adds.
     room, each = x + depth * taps * width, (PANEL_HEADER + target.words(depth)) * width
     levels = target.largest_weight
     if can_cross(target.words(depth), width, target):  # An input plus a weight must fit 16 bits.
         levels -= input_levels(depth, target)
     sizes = depth, taps, width, matrix, points, levels, 1 / most_total
-    return Call(calls.QuantizePanel(x, *sizes, room, out, each), target=target)
+    return Call(calls.QuantizePanel(x, *sizes, room, out, each, run), target=target)
 
 
 def quantized(source: Shape, window: Window, target: Target) -> Value:
-    shape = window.over(source, target.bursts(window.taps * target.words(source.c)))
-    return Value(shape, row_words(window.taps, source.c, target), target.arithmetic)
+    shape = window.over(source, pixel_words(source.c, target))
+    return Value(shape, row_words(source.c, target), target.arithmetic)
 
 
-def quantizing_cycles(taps: int, channels: int, target: Target) -> float:
+def quantizing_cycles(channels: int, target: Target) -> float:
     """For one row."""
-    return costs.QUANTIZE_ROW + costs.QUANTIZE * taps * target.padded(channels) / target.lanes
+    return costs.QUANTIZE_ROW + costs.QUANTIZE * target.padded(channels) / target.lanes
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class QuantizeWindows(Stage):
-    """Each window becomes one row of integers, so that any convolution is a matrix product."""
+class QuantizePixels(Stage):
+    """Each pixel that a window of one tap reads becomes a row of integers."""
 
     name = "quantize"
     padded = True
@@ -106,18 +117,12 @@ class QuantizeWindows(Stage):
     @property
     def cycles(self) -> float:
         _, height, width = self.output.shape
-        each_row = quantizing_cycles(self.window.taps, self.source.shape.c, self.target)
-        return height * width * each_row
+        return height * width * quantizing_cycles(self.source.shape.c, self.target)
 
     def calls(self, box: Box) -> Iterator[Call]:
-        target, depth = self.target, self.source.shape.c
-        rows, row_stride, columns, column_stride = self.taps(box.x)
-        if column_stride == depth == target.padded(depth):  # A row of the window is one run.
-            depth, columns = depth * columns, 1
+        target = self.target
         levels = input_levels(self.channels * target.per_word, target)
-        whole = calls.Quantize(
-            *self.planes(box, 0, 0), depth, levels, rows, row_stride, columns, column_stride
-        )
+        whole = calls.Quantize(*self.planes(box, 0, 0), self.source.shape.c, levels)
         if whole.pixels >= QUANTIZED_TOGETHER:
             yield Call(whole, target=target)
             return
@@ -127,12 +132,27 @@ class QuantizeWindows(Stage):
             yield Call(repeated._replace(x=x, out=out), target=target)
 
 
-class IntegerDirect(Filtering):
-    """Multiplies the rows of ``QuantizeWindows``."""
+class IntegerFiltering(Filtering):
+    """A direct convolution, whose store can do any ``function``."""
 
     @property
-    def label(self) -> str:
-        return "direct {}x{}".format(*self.filters.raw.shape[:1:-1])
+    def may_overwrite_other(self) -> bool:
+        return True
+
+    @property
+    def smooth_cycles(self) -> float:
+        return 0 if self.function == "rectify" else self.effort
+
+    def with_endings(self, box: Box) -> Iterator[tuple[range, Ending]]:
+        """The box's panels, each with the arguments for what follows its sums."""
+        for panel, addend in self.with_addends(box):
+            yield panel, (self.bias_at(panel), self.function_index, self.table, self.slope, *addend)
+
+
+class IntegerDirect(IntegerFiltering):
+    """Multiplies the rows of ``QuantizePixels``."""
+
+    name = "direct 1x1"
 
     @property
     def weight_words(self) -> int:
@@ -140,17 +160,17 @@ class IntegerDirect(Filtering):
 
     @property
     def cycles(self) -> float:
-        return direct_cycles(self.source.shape.c, self.target) * self.output_vectors
+        each = direct_cycles(self.source.shape.c, self.target) + self.smooth_cycles
+        return each * self.output_vectors
 
     def pack(self, packer: Packer) -> Packed:
         packed, target, floats = self.empty(), self.target, FloatPtr.slot(SCRATCH)
         depth = self.source.shape.c * target.per_word
-        each_tap = target.words(self.filters.raw.shape[1]) * target.per_word
         for panel in self.panels(range(self.channels)):
             width, out = target.padded(len(panel)), self.weights_at(panel, packed)
             task = [
                 *zeros(floats, depth * width),
-                fold_into(floats, (width, width * each_tap), self.filters, packed, panel),
+                fold_into(floats, (width, 0), self.filters, packed, panel),
                 quantize_panel(floats, depth, width, UNTRANSFORMED, out, target),
             ]
             packer.later(task, scratch=depth * width + rounding_room(depth, target))
@@ -158,14 +178,14 @@ class IntegerDirect(Filtering):
 
     def calls(self, box: Box) -> Iterator[Call]:
         planes, words = self.planes(box, 0, 0), self.source.shape.c
-        # After an odd channel each tap has junk, which could overflow in a crossed word.
+        # After an odd channel a row has junk, which could overflow in a crossed word.
         odd = self.filters.raw.shape[1] % 2
-        for panel, addend in self.with_addends(box):
-            views = *planes[:3], planes[3] + panel.start, *planes[4:]
+        for panel, ending in self.with_endings(box):
+            x, out = planes[:3], (planes[3] + panel.start, *planes[4:])
             vectors = self.vectors(panel)
-            own = self.weights_at(panel), words, self.bias_at(panel), self.slope
             variant = vectors if odd else variant_for(words, vectors, self.target)
-            yield Call(calls.MultiplyRows(*views, *own, *addend), variant, self.target)
+            arguments = *x, *out, self.weights_at(panel), words, *ending
+            yield Call(calls.MultiplyRows(*arguments), variant, self.target)
 
 
 def direct_cycles(words: int, target: Target) -> float:

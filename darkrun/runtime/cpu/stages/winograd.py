@@ -11,7 +11,6 @@ from darkrun.model.shape import Shape
 from darkrun.runtime.cpu import costs
 from darkrun.runtime.cpu.kernels.calls import (
     FLOAT_VECTORS,
-    FUNCTIONS,
     LONGEST_SPAN,
     ROUNDED_TOGETHER,
     Matmul,
@@ -63,8 +62,6 @@ class Winograd(Filtering):
 
     scheme: Scheme
     threads: int
-    function: str = "rectify"
-    table: FloatPtr = NULL  # From ``gate_table``.
 
     @property
     def label(self) -> str:
@@ -280,7 +277,7 @@ class Winograd(Filtering):
                 tiling.height - top,
                 tiling.width - left,
                 bias,
-                FUNCTIONS.index("gated" if self.table else self.function),
+                self.function_index,
                 self.table,
                 self.slope,
                 *(addend.from_corner(top, left, panel.start) if self.other else addend),
