@@ -18,6 +18,7 @@ from darkrun.runtime.cpu.stages import binary, direct, integer, moving, pointwis
 from darkrun.runtime.cpu.stages.base import SAME_PIXEL, Gate, Stage, rows_read
 from darkrun.runtime.cpu.stages.half_transformed import HalfTransformedWinograd
 from darkrun.runtime.cpu.stages.lines import IntegerLines, Lines, QuantizeLines
+from darkrun.runtime.cpu.stages.planes import FromPlanes, ToPlanes, with_heads_merged
 from darkrun.runtime.cpu.stages.winograd import Winograd
 from darkrun.runtime.native.abi import FIRST_FREE_SLOT, NULL, FloatPtr
 from darkrun.runtime.native.target import Target
@@ -71,6 +72,7 @@ class Selection:
                 self._outputs[tensor].append(self._planes(tensor))
                 self.shapes.append(program[tensor].shape)
         self._select(results, convolutions)
+        self.stages = with_heads_merged(self.stages)
 
     def _planes(self, tensor: Tensor) -> Value:
         shape = self.program[tensor].shape
@@ -102,7 +104,7 @@ class Selection:
             elif not (tensor in fused or tensor in routes or tensor in self._inputs):
                 self._values[tensor] = self._emit(op, shape, *map(self._value, inputs))
             for array in self._outputs.get(tensor, ()):
-                self._add(moving.ToPlanes, self._value(tensor), array)
+                self._add(ToPlanes, self._value(tensor), array)
 
     def _sparse_head(self, head: SparseHead, output: Value, objectness: Value) -> None:
         """Both parts take the whole convolution's sums in its order, and so give its bits."""
@@ -140,7 +142,7 @@ class Selection:
     def _value(self, tensor: Tensor) -> Value:
         if tensor not in self._values:  # An input is converted only if a stage needs that.
             planes = self._inputs[tensor]
-            self._values[tensor] = self._add(moving.FromPlanes, planes, planes.shape)
+            self._values[tensor] = self._add(FromPlanes, planes, planes.shape)
         return self._values[tensor]
 
     def _convolution(self, conv: Convolution, as_signs: bool = False) -> Value:

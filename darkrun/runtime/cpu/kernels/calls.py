@@ -467,6 +467,24 @@ class Map(NamedTuple):
 
 
 @defined_in("elementwise")
+class TransposeHead(NamedTuple):
+    """``Transpose`` of ``logistic(x)·scale + shift``. Where ``spare`` is 1, x is not activated."""
+
+    x: FloatPtr
+    x_row: int
+    x_line: int
+    out: FloatPtr
+    out_row: int
+    out_line: int
+    rows: int
+    lines: int
+    columns: int
+    spare: FloatPtr  # For each column, as are the next two.
+    scale: FloatPtr
+    shift: FloatPtr
+
+
+@defined_in("elementwise")
 class Zip(NamedTuple):
     """``out = OPERATIONS[operation](x, other)``."""
 

@@ -9,14 +9,17 @@ from darkrun.runtime.cpu.kernels.calls import (
     PIXELS_AHEAD,
     TUNED_FUNCTIONS,
     Map,
+    TransposeHead,
     Zip,
 )
 from darkrun.runtime.cpu.kernels.functions import Table
 from darkrun.runtime.native.entry import inline, kernel
-from darkrun.runtime.native.scalars import LINE, fetch_rows
+from darkrun.runtime.native.intrinsics import pinned
+from darkrun.runtime.native.scalars import LINE, fetch_rows, stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
     Block,
+    fma,
     full,
     if_greater,
     load,
@@ -25,13 +28,15 @@ from darkrun.runtime.native.simd import (
     minimum,
     power,
     store,
+    store_block,
+    transpose,
 )
 
 RECTIFY, CLIP, STEP, TANH, EXP, FLOOR = map(
     FUNCTIONS.index, "rectify clip step tanh exp floor".split()
 )
 ADD, MULTIPLY, DIVIDE = map(OPERATIONS.index, ["add", "multiply", "divide"])
-TOGETHER = 4
+TOGETHER, SQUARE = 4, LANES * LANES
 LINES = TOGETHER * LANES // LINE  # Of the cache, in so many vectors.
 
 
@@ -102,6 +107,35 @@ def define_map(fixed: int) -> None:
 for variant in (0, *map(FUNCTIONS.index, TUNED_FUNCTIONS)):
     if FUNCTIONS[variant] != "gated" or functions.HAS_GATES:
         define_map(variant)
+
+
+@kernel
+def transpose_head(t: TransposeHead) -> None:
+    """The arithmetic fills the wait for the planes. The last squares overlap those before."""
+    square, rows, columns = stack_floats(SQUARE), min(t.rows, LANES), min(t.columns, LANES)
+    group, apart = (TOGETHER, t.x_row) if rows >= TOGETHER else (1, 0)
+    for line in range(t.lines):
+        for column in range(0, t.columns, LANES):
+            j = min(column, t.columns - columns)
+            spare, scale, shift = load(t.spare + j), load(t.scale + j), load(t.shift + j)
+            for row in range(0, t.rows, LANES):
+                i, start = min(row, t.rows - rows), 0
+                x = t.x + (line * t.x_line + i * t.x_row + j)
+                out = t.out + (line * t.out_line + j * t.out_row + i)
+                while start < rows:
+                    k = min(start, rows - group)
+                    v = load_block(pinned(x + k * t.x_row), apart, TOGETHER, 1)
+                    v = fma(if_greater(spare, 0, v, functions.logistic(v)), scale, shift)
+                    store_block(square + k * LANES, LANES, v)
+                    fetch_rows(pinned(out + (LANES + start) * t.out_row), t.out_row, TOGETHER)
+                    start += group
+                if rows == columns == LANES:
+                    cells = transpose(load_block(pinned(square), LANES, LANES, 1))
+                    store_block(pinned(out), t.out_row, cells)
+                    continue
+                for across in range(columns):
+                    for down in range(rows):
+                        out[across * t.out_row + down] = square[down * LANES + across]
 
 
 @kernel

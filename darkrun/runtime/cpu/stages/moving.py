@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkrun.model.shape import Window
-from darkrun.runtime.cpu.kernels.calls import Copy, Gather, Select, Transpose
+from darkrun.runtime.cpu.kernels.calls import Copy, Gather, Select
 from darkrun.runtime.cpu.packing import Packer
 from darkrun.runtime.cpu.stages.base import Box, Stage
 from darkrun.runtime.native.abi import Call, FloatPtr, IntPtr
@@ -18,39 +18,6 @@ def zeros(out: FloatPtr, count: int, lines: int = 1, line: int = 0) -> Iterator[
     """Clear ``lines`` runs of ``count`` floats."""
     if count and lines:
         yield Call(Copy(out, 0, 0, out, 0, line, 1, lines, 0, count))
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class FromPlanes(Stage):
-    """Reads one of the caller's NCHW arrays."""
-
-    name = "from planes"
-    effort = 5
-
-    window: Window | None = None
-
-    def calls(self, box: Box) -> Iterator[Call]:
-        (_, height, width), first = self.source.shape, box.channels.start
-        x = box.x.at() + (first * height + box.rows.start) * width
-        out = box.out.rows_from(box.rows.start, first)
-        size = len(box.channels), len(box.rows), width
-        yield Call(Transpose(x, height * width, width, *out, *size))
-
-
-class ToPlanes(Stage):
-    """Writes one of the caller's NCHW arrays."""
-
-    name = "to planes"
-    effort = 5
-
-    def calls(self, box: Box) -> Iterator[Call]:
-        (_, height, width), first = self.source.shape, box.channels.start
-        out = box.out.at() + (first * height + box.rows.start) * width
-        pixels, lines = width, len(box.rows)
-        if box.x.line == width * box.x.pixel:
-            pixels, lines = pixels * lines, 1
-        x = box.x.rows_from(box.rows.start, first)
-        yield Call(Transpose(*x, out, height * width, width, pixels, lines, len(box.channels)))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
