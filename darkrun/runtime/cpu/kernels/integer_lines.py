@@ -85,10 +85,11 @@ def define(vectors: int) -> None:
     def add_up(job: Job, corner: FloatPtr, ahead: FloatPtr) -> tuple[Block, FloatPtr]:
         """Meanwhile, fetch the next panel."""
         m, (count, offsets, ratios), _, _, _, pace = job
-        short, stride, at = BYTES and m.short, m.x_pixel << m.pooled, 0
+        short, at = BYTES and m.short, 0
         sums = full(ROUNDER if short else 0, most, vectors)
         while at < 2 * count:
             x, row, left = corner + offsets[at], m.weights + offsets[at + 1], m.depth
+            stride = pinned(m.x_pixel << m.pooled)
             while True:
                 sums = dot_burst(x, stride, row, sums)
                 prefetch(ahead)
