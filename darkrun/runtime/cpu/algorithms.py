@@ -36,6 +36,8 @@ DEEPEST_6X6 = 512
 
 # With fewer inputs or filters than this, integers gain little, and their rounding tells the most.
 FEWEST_INTEGER_CHANNELS = 16
+# Narrow lines are cheap to make, and so serve fewer inputs, though never just an image's planes.
+FEWEST_IN_LINES = 5
 # Winograd rounds the most on bytes that are added in 16 bits. At stride 1, that repays only layers
 # with at least this many 3×3 kernels, whose weights in int16 would not stay in the cache.
 FEWEST_COARSE_KERNELS = 256 * 256
@@ -160,7 +162,8 @@ def _integer_options(
     op: Conv, shape: Shape, source: Shape, floats: Target, bits: int
 ) -> Iterator[_Option]:
     depth, count = op.filters.raw.shape[1], floats.padded(shape.c)
-    few = min(depth, shape.c) < FEWEST_INTEGER_CHANNELS
+    fewest = FEWEST_INTEGER_CHANNELS if op.window.taps == 1 else FEWEST_IN_LINES
+    few = depth < fewest or shape.c < FEWEST_INTEGER_CHANNELS
     if bits == 32 or op.groups > 1 or few or op.filters.terms > LONGEST_SUM:
         return
     target = _direct_target(floats, bits)
@@ -173,7 +176,9 @@ def _integer_options(
         cycles = lines.quantizing_cycles + lines.vector_cycles * pixels * vectors
         yield _option(Choice(bits=target.bits), cycles, lines.filter_words * count)
     # Bytes allow only smaller tiles, which a large one on int16 may beat.
-    for each in dict.fromkeys([target, floats.with_bits(16)]):
+    for each in (
+        dict.fromkeys([target, floats.with_bits(16)]) if depth >= FEWEST_INTEGER_CHANNELS else ()
+    ):
         for tiling in _tilings(op, shape, each):
             words = tiling.scheme.points * (PANEL_HEADER + each.bursts(each.words(depth))) * count
             cycles = tiling_cycles(tiling, depth, shape.c, each)

@@ -103,7 +103,8 @@ def _narrow(
     Their pixels are then shorter too, which only their like and the matrix kernel can read.
     """
     direct = [c for c in convolutions if isinstance(c.op, Conv) and not suits_winograd(c.op)]
-    able = {c.tensors[0] for c in direct if isinstance(c.op, Conv) and not c.op.depthwise}
+    floats = [c for c in direct if c.choice.bits == 32]
+    able = {c.tensors[0] for c in floats if isinstance(c.op, Conv) and not c.op.depthwise}
     narrow = set()
     for conv in sorted(direct, key=lambda conv: -conv.result):
         last = conv.result
