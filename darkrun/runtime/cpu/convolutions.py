@@ -11,6 +11,7 @@ from darkrun.runtime.cpu.algorithms import (
     suits_winograd,
 )
 from darkrun.runtime.cpu.balancing import Balanced, Balancer
+from darkrun.runtime.cpu.gates import has_gates
 from darkrun.runtime.native.target import Target
 from darkrun.runtime.program.patterns import Fused, Matcher
 from darkrun.runtime.program.primitives import Activate, BinaryConv, Conv, Input
@@ -75,7 +76,9 @@ def _fits_the_store(conv: Convolution) -> bool:
     op, scheme = conv.op, conv.choice.scheme
     if conv.affine is not None or conv.last_activation:
         return False
-    smooth = scheme is not None or (conv.choice.bits < 32 and not (conv.stem or conv.pooled))
+    # Computed, mish is quicker in a pass of its own than on a direct layer's few sums.
+    tabulated = conv.choice.bits < 32 and has_gates(conv.target)
+    smooth = scheme is not None or (tabulated and not (conv.stem or conv.pooled))
     if conv.activation and not _stores_through(conv.activation, smooth):
         return False
     if conv.addend is not None:

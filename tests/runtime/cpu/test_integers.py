@@ -329,13 +329,13 @@ def test_direct_layers(check, narrow, monkeypatch):
 @pytest.mark.parametrize("size", [1, 3])
 def test_activations_in_a_direct_layers_store(narrow, guards, function, size, monkeypatch, rng):
     force(monkeypatch, Choice(bits=narrow.bits))
-    for count, (last, steps) in product([16, 40, 150], [(ADD, 2), (HALVE, 3)]):
+    for count, last in product([16, 30, 40, 150], [ADD, HALVE]):
         conv = ops.Conv(filters(count, 20, size), window(size))
         p, y = row_of((20, 6, 14), conv, ops.Activate(function), last)
         backend = Backend(precision=narrow.arithmetic)
         fused, apart = (backend.compile(p, wanted) for wanted in ([y], [y, 1]))
-        stages = [stage for step in fused.steps for stage in step.stages]
-        assert len([each for each in stages if "planes" not in each.label]) == steps
+        labels = [stage.label for step in fused.steps for stage in step.stages]
+        assert (function not in labels) == (narrow.lanes == 16)
         inputs = [3 * rng.standard_normal((1, *p[x].shape), "f") for x in p.inputs]
         assert_array_equal(fused(*inputs)[0], apart(*inputs)[0])
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from darkrun.runtime.cpu.kernels import functions
 from darkrun.runtime.cpu.kernels.calls import FUNCTIONS
+from darkrun.runtime.cpu.kernels.functions import HAS_GATES
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import apart, inline
 from darkrun.runtime.native.intrinsics import pinned
@@ -28,7 +29,7 @@ def looked_up(function: int, table: FloatPtr, v: Block) -> Block:
     return computed(function, table, v)
 
 
-smooth = looked_up if functions.HAS_GATES else computed
+smooth = looked_up if HAS_GATES else computed
 
 
 def tile_ending(most: int, vectors: int) -> Callable[..., None]:
@@ -49,7 +50,7 @@ def tile_ending(most: int, vectors: int) -> Callable[..., None]:
     def store_tile(m: Any, sums: Block, rows: int, line: int, pixel: int, slope: float) -> None:
         out = m.out + (line * m.out_line + pixel * m.out_pixel)
         addend = m.addend + (line * m.addend_line + pixel * m.addend_pixel)
-        if m.function != RECTIFY:
+        if HAS_GATES and m.function != RECTIFY:
             cells = stack_floats(tile)
             store_rows(cells, panel, sums, rows)
             store_smooth(
