@@ -82,12 +82,16 @@ def filter_steps(weights, levels, most_total, target):
     return np.maximum(steps, short_totals(weights) / 176) if target.sums_in_shorts else steps
 
 
-def nudged(exact, integers, levels, target):
+def nudged(exact, integers, levels, target, taps=1):
     """What each weight is rounded from, given how those before it were."""
     errors = exact - np.float32(integers)
     lost = np.cumsum(errors, axis=0) - errors
     shares = lost / np.arange(len(exact) + 1, 1, -1)[:, None]
-    shares = shares.clip(-0.5, 0.5) if target.sums_in_shorts else shares
+    by_tap = errors.reshape(taps, -1)
+    own = (np.cumsum(by_tap, axis=0) - by_tap) / (np.arange(taps, 0, -1)[:, None] + 0.25)
+    shares += own.reshape(shares.shape)
+    limited = shares[0 if target.sums_in_shorts else len(exact) // taps :]
+    limited[:] = limited.clip(-0.5, 0.5)
     return np.where(exact == 0, 0, exact + shares).clip(-levels, levels)
 
 
@@ -138,14 +142,18 @@ def assert_quantized(rows, integers, floats, levels):
     assert_allclose(rows[:, 0], steps, rtol=1e-6)
 
 
-def run_quantize_panel(weights, target, side, runs=0, largest_sum=2**31):
+def run_quantize_panel(weights, target, side, lines=None):
     """``weights`` is (depth, filters). Gives the panel, and its integers in that shape."""
     (depth, width), one = weights.shape, np.ones(1, np.float32)
     room = np.zeros(rounding_room(depth, target), "f")
     scratch = guarded(np.concatenate([weights.ravel(), room]), side)
+    runs = lines.runs if lines else 0
     panel = nans((PANEL_HEADER + target.words(depth) + runs, width), side)
-    given = FloatPtr.to(scratch), depth, width, (FloatPtr.to(one), 1, 1), FloatPtr.to(panel)
-    made = quantize_panel(*given, target, largest_sum=largest_sum, run=runs and depth // runs)
+    x, out = FloatPtr.to(scratch), FloatPtr.to(panel)
+    if lines:
+        made = lines.quantize_panel(x, width, out)
+    else:
+        made = quantize_panel(x, depth, width, (FloatPtr.to(one), 1, 1), out, target)
     call(made.arguments, target)
     words = panel[PANEL_HEADER : len(panel) - runs, :, None].view(f"i{target.bits // 8}")
     return panel, words.transpose(0, 2, 1).reshape(depth, width).astype(np.int64), made.arguments
@@ -209,6 +217,17 @@ def test_quantizing_filters(narrow, guards, depth, rng):
         assert short_totals(got).max() * 2 * input_levels(depth, narrow) < 2**15
 
 
+def test_quantizing_filters_for_lines(narrow, guards, rng):
+    """Plain rounding would miss the total of a channel's nine taps by √(9/12) on average."""
+    lines, width = Lines(Shape(32, 8, 8), window(3), narrow), 2 * narrow.lanes
+    weights = rng.standard_normal((lines.terms, width), np.float32)
+    panel, got, asked = run_quantize_panel(weights, narrow, guards, lines)
+    exact = weights * (1 / panel[1])
+    assert_nearest(got, nudged(exact, got, asked.levels, narrow, taps=9))
+    assert_array_equal(panel[-3:], -got.reshape(3, -1, width).sum(1))
+    assert (got - exact).reshape(9, -1).sum(0).std() < 0.5
+
+
 def test_every_tile_height_and_panel_width(narrow, guards, rng):
     depth = narrow.bursts(narrow.words(24)) * narrow.per_word
     for vectors in range(1, narrow.panel + 1):
@@ -240,8 +259,7 @@ def test_every_tile_of_lines(narrow, guards, channels, rng):
         x = sizes * (rng.standard_normal((8, pixels, channels), np.float32) + 1)
         rows, integers = run_quantize_lines(x, lines, guards)
         floats = rng.standard_normal((lines.terms, width), "f")
-        panel, weights, _ = run_quantize_panel(floats, narrow, guards, 3, lines.largest_sum)
-        assert_array_equal(panel[-3:], -weights.reshape(3, -1, width).sum(1))
+        panel, weights, _ = run_quantize_panel(floats, narrow, guards, lines)
         bias, out = guarded(floats[0], guards), nans((8, pixels, width), guards)
         views = FloatPtr.to(rows), lines.pixel, rows.shape[1], FloatPtr.to(out), width, out[0].size
         own = pixels, 8, FloatPtr.to(panel), lines.depth, FloatPtr.to(bias), 0, NULL, 1
@@ -317,12 +335,24 @@ def test_direct_layers(check, narrow, monkeypatch):
         for shape, count in [((16, 9, 7), 19), ((35, 6, 5), 140), ((64, 30, 21), 32)]:
             conv = ops.Conv(filters(count, shape[0], each.size[0]), each)
             check(shape, conv, LEAKY, ADD, using="quantize", tolerance=tolerance(choice))
+    for shape, each in product([(5, 9, 2), (7, 5, 13)], [window(3), window(3, dilation=2)]):
+        conv = ops.Conv(filters(20, shape[0], 3), each)
+        check(shape, conv, using="quantize", tolerance=tolerance(choice))
     check(
         (40, 1, 1),
         ops.Conv(filters(20, 40, 1), window(1)),
         using="quantize",
         tolerance=tolerance(choice),
     )
+
+
+def test_a_pruned_layer_of_few_channels_is_read_whole(target, guards, rng):
+    """Five channels would get half vectors if only floats read them."""
+    few, many = (ops.Conv(filters(*each), window(each[2])) for each in [(5, 31, 1), (80, 5, 3)])
+    p, y = row_of((31, 40, 43), few, LEAKY, many)
+    x = rng.standard_normal((1, 31, 40, 43), "f")
+    got, want = (Backend(precision=each).compile(p, [y])(x)[0] for each in ("int8", "float32"))
+    assert_close(got, want, TOLERANCE[8][0])
 
 
 @pytest.mark.parametrize("function", ["mish", "swish"])

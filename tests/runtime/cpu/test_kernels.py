@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from darkrun.model.shape import Shape, Window
 from darkrun.runtime.backend import Backend
@@ -272,9 +272,22 @@ def test_pointwise(check):
     for operation in ("add", "multiply", "divide", "maximum"):
         for second in (shape, (19, 1, 1), (1, 3, 5)):
             check(shape, (ops.Combine(operation), second), using=operation, tolerance=0)
-    check(shape, ops.Activate("logistic", spare=(2, 18)), using="logistic")
+    check(shape, ops.Activate("logistic", spare=(2, 18)), LEAKY, using="logistic")
     for kind in (ops.Softmax, ops.RunSum):
         check(shape, kind(((1, 4), (6, 13))), using="softmax")
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 1), (5, 1, 3), (19, 1, 7), (16, 4, 4), (255, 13, 9)])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_head_is_activated_on_its_way_out(check, shape, scaled, rng):
+    affine = ops.Conv(filters(shape[0], 1, 1), window(1), shape[0])
+    row = [ops.Activate("logistic", spare=(0, 2)), *[affine] * scaled]
+    merged = check(shape, *row, using="logistic to planes")
+    p, y = row_of(shape, *row)
+    apart = Backend().compile(p, [y, 1, y])
+    assert not any("logistic to" in stage.label for step in apart.steps for stage in step.stages)
+    x = rng.standard_normal((1, *shape), "f")
+    assert_array_equal(merged(x)[0], apart(x)[0])
 
 
 @pytest.mark.parametrize(

@@ -217,7 +217,10 @@ class QuantizePanel(NamedTuple):
     room: FloatPtr  # For ``ROUNDED_TOGETHER`` × ``depth`` vectors.
     out: FloatPtr  # [point][header, then each word][width]
     out_point: int
-    run: int = 0  # If not 0, minus the total of each so many integers follows the last word.
+    # For ``MultiplyLines``, the depth is ``runs`` of ``run_taps`` taps, each of so many channels.
+    runs: int = 0  # Minus each one's total follows the last word.
+    run_taps: int = 0
+    channels: int = 0
 
 
 PANEL_HEADER, ROUNDED_TOGETHER = 3, 4

@@ -5,7 +5,7 @@ from darkrun.runtime.cpu.kernels.calls import (
     ROUNDED_TOGETHER,
     QuantizePanel,
 )
-from darkrun.runtime.cpu.kernels.functions import ROUNDER
+from darkrun.runtime.cpu.kernels.functions import ROUNDER, floor
 from darkrun.runtime.cpu.kernels.integers import PER_WORD, dot, minus, push_factor, times_offset
 from darkrun.runtime.cpu.kernels.quantizing import SMALLEST_STEP
 from darkrun.runtime.native.abi import FloatPtr
@@ -26,6 +26,7 @@ from darkrun.runtime.native.simd import (
 )
 
 TOGETHER = ROUNDED_TOGETHER
+UNLIKE = 0.25  # How much of a pixel's variance its neighbours lack, over how much they share.
 BURST, IN_SHORTS, CROSSES = TARGET.burst, TARGET.sums_in_shorts, TARGET.can_cross
 # One 16-bit sum takes two neighbours from each word of a burst. Its positive weights, or its
 # negative ones, may add up to this before rounding, which moves each by a level at most.
@@ -52,24 +53,34 @@ def round_filters(p: QuantizePanel, inverse: Block, out: FloatPtr, out_point: in
     """Round the weights in ``p.room``, and give minus their total.
 
     Inputs are mostly of one sign, so an error in a filter's total moves every pixel the same way.
-    Each weight therefore takes its share of what rounding has lost so far. Zeros stay zeros.
+    Each weight therefore takes its share of what rounding has lost so far. Neighbouring pixels are
+    alike, so it also takes a share of what its own channel has lost. Zeros stay zeros.
     """
-    total, lost, factors = full(0, TOGETHER, 1), full(0, TOGETHER, 1), full(0, TOGETHER, 1)
-    before, totals, stop = total, out + p.depth // PER_WORD * p.width, p.run - 1
-    for k in range(p.depth):
-        exact = load_block(p.room + k * TOGETHER * LANES, LANES, TOGETHER, 1) * inverse
-        nudge = lost * (1 / (p.depth - k + 1))
-        if IN_SHORTS:
-            nudge = minimum(0.5, maximum(-0.5, nudge))
-        nudged = minimum(p.levels, maximum(-p.levels, exact + nudge))
-        rounded = if_equal(exact, 0, ROUNDER, nudged + ROUNDER)
-        whole, factors = rounded - ROUNDER, push_factor(factors, rounded)
-        total, lost = total - whole, lost + (exact - whole)
-        if k % PER_WORD == PER_WORD - 1:
-            store_block(out + k // PER_WORD * p.width, out_point, factors)
-            if k == stop:
-                store_block(totals, out_point, total - before)
-                before, totals, stop = total, totals + p.width, stop + p.run
+    zeros, runs = full(0, TOGETHER, 1), max(p.runs, 1)
+    total, lost, factors, k = zeros, zeros, zeros, 0
+    for run in range(runs):
+        before, tap, channel = total, run * p.run_taps, 0
+        for _ in range(p.depth // runs):
+            exact = load_block(p.room + k * TOGETHER * LANES, LANES, TOGETHER, 1) * inverse
+            nudge, own = lost * (1 / (p.depth - k + 1)), zeros
+            kept = p.room + channel * TOGETHER * LANES  # In place of the first tap's weight.
+            if tap:
+                own = load_block(kept, LANES, TOGETHER, 1)
+                nudge = fma(own, 1 / (max(runs * p.run_taps - tap, 1) + UNLIKE), nudge)
+            if IN_SHORTS or tap:
+                nudge = minimum(0.5, maximum(-0.5, nudge))
+            nudged = minimum(p.levels, maximum(-p.levels, exact + nudge))
+            rounded = if_equal(exact, 0, ROUNDER, nudged + ROUNDER)
+            whole, factors = rounded - ROUNDER, push_factor(factors, rounded)
+            total, lost = total - whole, lost + (exact - whole)
+            if p.runs:
+                store_block(kept, LANES, own + (exact - whole))
+                tap, channel = (tap + 1, 0) if channel + 1 == p.channels else (tap, channel + 1)
+            if k % PER_WORD == PER_WORD - 1:
+                store_block(out + k // PER_WORD * p.width, out_point, factors)
+            k += 1
+        if p.runs:
+            store_block(out + (p.depth // PER_WORD + run) * p.width, out_point, total - before)
     return total
 
 
@@ -100,6 +111,8 @@ def quantize_panel(p: QuantizePanel) -> None:
                 store_block(p.room + k * TOGETHER * LANES, LANES, weight)
                 size = magnitude(weight)
                 largest, total = maximum(largest, size), fma(size, p.per_total, total)
+            if p.runs:  # With the largest on a level, equal weights stay equal in a short sum.
+                total = maximum(largest / floor(largest / total), total)
             largest = largest / p.levels
             if IN_SHORTS:
                 largest = maximum(largest, largest_short(p) / SHORT_TOTAL)

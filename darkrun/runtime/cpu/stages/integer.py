@@ -23,6 +23,7 @@ from darkrun.runtime.cpu.stages.winograd import Winograd, filter_transform, poin
 from darkrun.runtime.native.abi import NULL, SCRATCH, Call, FloatPtr
 from darkrun.runtime.native.target import SPARE_ADDERS, Target
 
+LARGEST_SUM = 1 << 31
 LONGEST_SUM = 1 << 15  # Longer ones would leave each factor too few levels, and stay in floats.
 SHORTEST_CROSSED = 64  # In words. Shorter sums do not repay their start.
 
@@ -70,13 +71,12 @@ def quantize_panel(
     factors: tuple[FloatPtr, int, int],
     out: FloatPtr,
     target: Target,
-    *,
-    largest_sum: float = 2**31,
-    run: int = 0,
+    largest_sum: int = LARGEST_SUM,
+    runs: tuple[int, int, int] = (0, 0, 0),
 ) -> Call:
     """No sum can overflow: the largest input times a filter's total size is under ``largest_sum``.
 
-    ``factors`` is a matrix with its points and taps.
+    ``factors`` is a matrix with its points and taps, and ``runs`` the kernel's last arguments.
     """
     matrix, points, taps = factors
     most_total = (
@@ -87,7 +87,7 @@ def quantize_panel(
     if can_cross(target.words(depth), width, target):  # An input plus a weight must fit 16 bits.
         levels -= input_levels(depth, target)
     sizes = depth, taps, width, matrix, points, levels, 1 / most_total
-    return Call(calls.QuantizePanel(x, *sizes, room, out, each, run), target=target)
+    return Call(calls.QuantizePanel(x, *sizes, room, out, each, *runs), target=target)
 
 
 def quantized(source: Shape, window: Window, target: Target) -> Value:

@@ -15,6 +15,7 @@ from darkrun.runtime.cpu.memory import Value, whole_lines
 from darkrun.runtime.cpu.packing import Packed, Packer, fold_into
 from darkrun.runtime.cpu.stages.base import Box, Stage, clipped
 from darkrun.runtime.cpu.stages.integer import (
+    LARGEST_SUM,
     UNTRANSFORMED,
     IntegerFiltering,
     direct_cycles,
@@ -46,13 +47,17 @@ class Lines(NamedTuple):
         return 1 if self.window.dilation == 1 else self.window.size[1]
 
     @property
+    def run_taps(self) -> int:
+        return self.window.size[1] // self.row_runs
+
+    @property
     def runs(self) -> int:
         return self.window.size[0] * self.row_runs
 
     @property
     def depth(self) -> int:
         """The words of a run, with those that fill its last burst."""
-        return self.target.bursts(self.window.taps * self.pixel // self.runs)
+        return self.target.bursts(self.run_taps * self.pixel)
 
     @property
     def words(self) -> int:
@@ -68,11 +73,6 @@ class Lines(NamedTuple):
         return self.target.bits == 8 and self.terms <= LONGEST_SHORT_SUM
 
     @property
-    def largest_sum(self) -> int:
-        """For inputs without their offset, which makes them up to twice as large."""
-        return SHORT_SUM // (2 if self.target.input_offset else 1) if self.short else 2**31
-
-    @property
     def filter_words(self) -> int:
         return PANEL_HEADER + self.words + self.runs
 
@@ -86,6 +86,13 @@ class Lines(NamedTuple):
         """For one vector of output."""
         rescaling = 0 if self.short else (self.runs - 1) * costs.RESCALE
         return direct_cycles(self.words, self.target) + rescaling
+
+    def quantize_panel(self, x: FloatPtr, width: int, out: FloatPtr) -> Call:
+        """A short sum must allow for an input's offset, which makes that up to twice as large."""
+        target = self.target
+        largest = SHORT_SUM // (2 if target.input_offset else 1) if self.short else LARGEST_SUM
+        runs = self.runs, self.run_taps, self.pixel * target.per_word
+        return quantize_panel(x, self.terms, width, UNTRANSFORMED, out, target, largest, runs)
 
     def narrow_copy(self) -> Value:
         """It has one pixel to a line, whose last vector is written whole."""
@@ -140,16 +147,15 @@ class IntegerLines(IntegerFiltering):
         """The taps are folded without gaps, and each run is then copied to its place."""
         packed, target, lines = self.empty(), self.target, self.lines
         floats, terms = FloatPtr.slot(SCRATCH), lines.terms
-        limits = {"largest_sum": lines.largest_sum, "run": terms // lines.runs}
         for panel in self.panels(range(self.channels)):
             width, out = target.padded(len(panel)), self.weights_at(panel, packed)
             taps, tap = floats + terms * width, lines.pixel * target.per_word * width
-            run, spaced = tap * self.window.taps // lines.runs, terms // lines.runs * width
+            run, spaced = tap * lines.run_taps, terms // lines.runs * width
             task = [
                 *zeros(taps, terms * width),
                 fold_into(taps, (width, tap), self.filters, packed, panel),
                 Call(calls.Copy(taps, run, 0, floats, spaced, 0, lines.runs, 1, run, spaced - run)),
-                quantize_panel(floats, terms, width, UNTRANSFORMED, out, target, **limits),
+                lines.quantize_panel(floats, width, out),
             ]
             packer.later(task, scratch=2 * terms * width + rounding_room(terms, target))
         return packed

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from darkrun.model.shape import Window
 from darkrun.runtime.cpu.kernels.calls import Transpose, TransposeHead
 from darkrun.runtime.cpu.memory import allocate
@@ -62,7 +64,9 @@ class HeadToPlanes(ToPlanes):
         self._columns = spare, scale, shift = allocate(3, self.target.padded(self.channels))
         spare[list(self.spare)], scale[:] = 1, 1
         if self.affine:
-            scale[: self.channels] = without_denormals(self.affine.folded()).ravel()
+            scale[: self.channels] = without_denormals(
+                self.affine.raw.ravel() * np.float32(self.affine.scale)
+            )
             shift[: self.channels] = self.affine.bias
 
     def calls(self, box: Box) -> Iterator[Call]:
