@@ -11,7 +11,8 @@ from darkrun.runtime.cpu.algorithms import (
     suits_winograd,
 )
 from darkrun.runtime.cpu.balancing import Balanced, Balancer
-from darkrun.runtime.cpu.gates import has_gates
+from darkrun.runtime.cpu.gates import gate_table
+from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.target import Target
 from darkrun.runtime.program.patterns import Fused, Matcher
 from darkrun.runtime.program.primitives import Activate, BinaryConv, Conv, Input
@@ -27,6 +28,7 @@ class Convolution(Fused):
     choice: Choice
     balanced: Balanced | None
     target: Target
+    precision: str
 
     @property
     def in_lines(self) -> bool:
@@ -37,6 +39,10 @@ class Convolution(Fused):
     @property
     def function(self) -> str:
         return self.activation.function if self.activation else "rectify"
+
+    @property
+    def table(self) -> FloatPtr:
+        return gate_table(self.function, self.target, self.precision)
 
     @property
     def slope(self) -> float:
@@ -64,6 +70,7 @@ def find_convolutions(
                 choice=choice,
                 balanced=balanced,
                 target=target.with_bits(choice.bits),
+                precision=precision,
             )
             found.append(matcher.with_tail(bare, _fits_the_store))
     if target.halved:
@@ -77,7 +84,7 @@ def _fits_the_store(conv: Convolution) -> bool:
     if conv.affine is not None or conv.last_activation:
         return False
     # Computed, mish is quicker in a pass of its own than on a direct layer's few sums.
-    tabulated = conv.choice.bits < 32 and has_gates(conv.target)
+    tabulated = conv.choice.bits < 32 and bool(conv.table)
     smooth = scheme is not None or (tabulated and not (conv.stem or conv.pooled))
     if conv.activation and not _stores_through(conv.activation, smooth):
         return False

@@ -44,6 +44,7 @@ QUANTIZE = 4  # For each vector of floats that become integers.
 QUANTIZE_ROW = 8  # To find the scale of a pixel.
 QUANTIZE_POINT = 2  # To find the scale of a tile's point.
 DEQUANTIZE = 4.5  # For each vector of integer sums that become a layer's output.
+GATE = 8  # For each vector that is activated from a table.
 RESCALE = 2  # For each vector of integer sums that change their scale.
 
 

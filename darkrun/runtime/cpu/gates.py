@@ -24,14 +24,9 @@ _GATES: dict[str, tuple[Callable[[Doubles], Doubles], float, int]] = {
 }
 
 
-def has_gates(target: Target) -> bool:
-    """Only AVX-512 can look up so many pieces at once."""
-    return 2 * target.lanes >= GATE_PIECES
-
-
 def gate_table(function: str, target: Target, precision: str) -> FloatPtr:
-    """NULL if the function must be computed."""
-    if precision == "float32" or function not in _GATES or not has_gates(target):
+    """NULL if the function must be computed. Only AVX-512 can look up so many pieces at once."""
+    if precision == "float32" or function not in _GATES or 2 * target.lanes < GATE_PIECES:
         return NULL
     return lasting(function, lambda: _tabulated(*_GATES[function]))
 

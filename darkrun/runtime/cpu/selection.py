@@ -151,7 +151,7 @@ class Selection:
         self._layers = range(min(first.layer, last.layer), max(first.layer, last.layer) + 1)
         own: dict[str, Any] = {"filters": op.filters, "window": op.window}
         own |= {"slope": conv.slope, "pooled": conv.pooled, "target": conv.target}
-        own |= {"function": conv.function, "table": self._table_for(conv.function)}
+        own["table"] = conv.table
         if conv.addend is not None:
             own["other"] = self._value(conv.addend)
         if isinstance(op, ops.BinaryConv):
@@ -171,7 +171,7 @@ class Selection:
             each = self._constant(ops.Constant(factors[:, None, None]), Shape(len(factors), 1, 1))
             x = self._combine(ops.Combine("multiply"), x.shape, x, each)
         if scheme:
-            own |= {"scheme": scheme, "threads": self.threads}
+            own |= {"scheme": scheme, "function": conv.function, "threads": self.threads}
             in_floats = HalfTransformedWinograd if half_transformed else Winograd
             return self._add(integer.IntegerWinograd if bits < 32 else in_floats, x, shape, **own)
         if conv.in_lines:

@@ -90,7 +90,7 @@ class MultiplyRows(NamedTuple):
     weights: FloatPtr  # From ``QuantizePanel``.
     depth: int  # In words, which make whole bursts.
     bias: FloatPtr
-    function: int = 0
+    gated: int = 0  # Whether the function is the table's, where a CPU has those. Else it rectifies.
     table: FloatPtr = FloatPtr(0)
     slope: float = 1
     addend: FloatPtr = FloatPtr(0)
@@ -139,7 +139,7 @@ class MultiplyLines(NamedTuple):
     weights: FloatPtr  # From ``QuantizePanel``, with each run's total.
     depth: int
     bias: FloatPtr
-    function: int
+    gated: int
     table: FloatPtr
     slope: float
     addend: FloatPtr

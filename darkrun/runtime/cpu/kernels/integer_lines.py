@@ -7,7 +7,6 @@ A short sum starts from the bits of ``ROUNDER``. Those bits are then both an int
 are added to, and the float ``ROUNDER + sum``, so that nothing needs converting.
 """
 
-import numpy as np
 
 from darkrun.runtime.cpu.kernels.calls import MOST_RUNS, PANEL_HEADER, ROW_HEADER, MultiplyLines
 from darkrun.runtime.cpu.kernels.endings import tile_ending
@@ -32,7 +31,6 @@ from darkrun.runtime.native.simd import (
 
 BURST, BYTES = TARGET.burst, TARGET.bits == 8
 TWICE_THE_RUNS = 2 * MOST_RUNS
-ONE = np.float32(1)
 SMALLEST_RATIO = 1e-20  # It leaves nothing of any sum, and is no denormal.
 
 # The runs under one line of output: their count, the offsets of each one's inputs and weights,
@@ -119,7 +117,7 @@ def define(vectors: int) -> None:
             if phase:
                 out = pinned(m.out + (line * m.out_line + pixel * m.out_pixel))
                 sums = maximum(sums, load_block(out, m.out_pixel, most, vectors))
-            store_tile(m, sums, rows, line, pixel, m.slope if phase == 3 * m.pooled else ONE)
+            store_tile(m, sums, rows, line, pixel, phase == 3 * m.pooled)
             pixel += rows
         return ahead
 

@@ -107,7 +107,7 @@ def define(vectors: int, crossed: bool) -> None:
             sums = fma(broadcast(x + 1, m.x_pixel, most), totals, sums)
             sums = sums * load_block(weights + panel, 0, 1, vectors)
             sums = fma(sums, broadcast(x, m.x_pixel, most), load_block(m.bias, 0, 1, vectors))
-            store_tile(m, sums, rows, line, pixel, m.slope)
+            store_tile(m, sums, rows, line, pixel, True)
             pixel += rows
         return ahead
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from darkrun.runtime.cpu.kernels.calls import TransformOutput
-from darkrun.runtime.cpu.kernels.endings import RECTIFY, smooth
+from darkrun.runtime.cpu.kernels import functions
+from darkrun.runtime.cpu.kernels.calls import FUNCTIONS, TransformOutput
 from darkrun.runtime.cpu.kernels.schemes import SCHEMES, Scheme
 from darkrun.runtime.cpu.kernels.transforms import emit_product
 from darkrun.runtime.native.abi import FloatPtr
@@ -17,6 +17,7 @@ from darkrun.runtime.native.intrinsics import emit_pinned, instruction, word
 from darkrun.runtime.native.scalars import LINE, emit_fetch_rows, stack_floats
 from darkrun.runtime.native.simd import (
     LANES,
+    Block,
     emit_load,
     emit_maximum,
     emit_store,
@@ -29,6 +30,7 @@ from darkrun.runtime.native.simd import (
     unpack,
 )
 
+RECTIFY, MISH, GATED = map(FUNCTIONS.index, ["rectify", "mish", "gated"])
 POINT = TARGET.panel * LANES  # From one point of a tile's products to the next.
 VECTORS_A_LINE = min(2, LINE // LANES)
 
@@ -83,6 +85,21 @@ def tile_writer(
             emit_store(builder, *row_of(out, i), pack(builder, [[v] for v in row]))
 
     return instruction(lambda *_: types.none)(write)
+
+
+@inline
+def computed(t: TransformOutput, v: Block) -> Block:
+    return functions.mish(v) if t.function == MISH else functions.swish(v)
+
+
+@inline
+def looked_up(t: TransformOutput, v: Block) -> Block:
+    if t.function == GATED:
+        return functions.gated(v, functions.read_table(t.table))
+    return computed(t, v)
+
+
+smooth = looked_up if functions.HAS_GATES else computed
 
 
 @inline
@@ -154,7 +171,7 @@ def define_output(scheme: Scheme) -> None:
         plain = left + side <= t.width and not t.pooled
         for i in range(top, min(top + side, t.height)):
             v = load_block(cells + (i - top) * row, LANES, side, 1)
-            v = maximum(v * t.slope, v) if t.function == RECTIFY else smooth(t.function, t.table, v)
+            v = maximum(v * t.slope, v) if t.function == RECTIFY else smooth(t, v)
             if not plain:
                 store_block(cells + (i - top) * row, LANES, v)
                 continue

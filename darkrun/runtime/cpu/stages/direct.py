@@ -27,18 +27,13 @@ class Filtering(Stage):
 
     window: Window
     filters: Filters
-    slope: float = 1  # Of the rectifier in the store,
-    function: str = "rectify"  # which some kinds can replace with mish or swish.
-    table: FloatPtr = NULL  # From ``gate_table``.
+    slope: float = 1  # Of the rectifier in the store.
+    table: FloatPtr = NULL  # From ``gate_table``, for those kinds that can use one instead.
     pooled: bool = False  # Whether the store takes 2×2 maxima, as only some kinds can.
 
     @property
     def arithmetic(self) -> str:
         return self.target.arithmetic
-
-    @property
-    def function_index(self) -> int:
-        return calls.FUNCTIONS.index("gated" if self.table else self.function)
 
     @property
     def zoom(self) -> int:

@@ -133,20 +133,20 @@ class QuantizePixels(Stage):
 
 
 class IntegerFiltering(Filtering):
-    """A direct convolution, whose store can do any ``function``."""
+    """A direct convolution, whose store can use the ``table``."""
 
     @property
     def may_overwrite_other(self) -> bool:
         return True
 
     @property
-    def smooth_cycles(self) -> float:
-        return 0 if self.function == "rectify" else self.effort
+    def gate_cycles(self) -> float:
+        return costs.GATE if self.table else 0
 
     def with_endings(self, box: Box) -> Iterator[tuple[range, Ending]]:
         """The box's panels, each with the arguments for what follows its sums."""
         for panel, addend in self.with_addends(box):
-            yield panel, (self.bias_at(panel), self.function_index, self.table, self.slope, *addend)
+            yield panel, (self.bias_at(panel), bool(self.table), self.table, self.slope, *addend)
 
 
 class IntegerDirect(IntegerFiltering):
@@ -160,7 +160,7 @@ class IntegerDirect(IntegerFiltering):
 
     @property
     def cycles(self) -> float:
-        each = direct_cycles(self.source.shape.c, self.target) + self.smooth_cycles
+        each = direct_cycles(self.source.shape.c, self.target) + self.gate_cycles
         return each * self.output_vectors
 
     def pack(self, packer: Packer) -> Packed:

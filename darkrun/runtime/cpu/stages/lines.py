@@ -141,7 +141,7 @@ class IntegerLines(IntegerFiltering):
 
     @property
     def cycles(self) -> float:
-        return (self.lines.vector_cycles * self.zoom**2 + self.smooth_cycles) * self.output_vectors
+        return (self.lines.vector_cycles * self.zoom**2 + self.gate_cycles) * self.output_vectors
 
     def pack(self, packer: Packer) -> Packed:
         """The taps are folded without gaps, and each run is then copied to its place."""

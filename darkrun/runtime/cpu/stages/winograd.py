@@ -11,6 +11,7 @@ from darkrun.model.shape import Shape
 from darkrun.runtime.cpu import costs
 from darkrun.runtime.cpu.kernels.calls import (
     FLOAT_VECTORS,
+    FUNCTIONS,
     LONGEST_SPAN,
     ROUNDED_TOGETHER,
     Matmul,
@@ -62,6 +63,7 @@ class Winograd(Filtering):
 
     scheme: Scheme
     threads: int
+    function: str = "rectify"
 
     @property
     def label(self) -> str:
@@ -183,7 +185,7 @@ class Winograd(Filtering):
         runs, words = -(-self.tiles // self.run_length), self.transform_words(self.tiles)
         one_panel = self.channels <= self.channel_step
         few_weights = 4 * words > self.point_words and runs >= threads
-        near = WORD * self.weight_words <= 2 * costs.CACHE and self.tiles >= 24 * threads
+        near = WORD * self.weight_words <= 2 * costs.CACHE and self.tiles >= 32 * threads
         if one_panel or few_weights or near:
             return [_Runs(self, min(-(-runs // threads) * threads, self.tiles))]
         transforms = Value(Shape(words, 1, 1), words, self.target.arithmetic)
@@ -277,7 +279,7 @@ class Winograd(Filtering):
                 tiling.height - top,
                 tiling.width - left,
                 bias,
-                self.function_index,
+                FUNCTIONS.index("gated" if self.table else self.function),
                 self.table,
                 self.slope,
                 *(addend.from_corner(top, left, panel.start) if self.other else addend),
