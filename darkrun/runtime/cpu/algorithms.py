@@ -175,10 +175,10 @@ def _integer_options(
     elif (lines := Lines(source, op.window, target)).runs <= MOST_RUNS:
         cycles = lines.quantizing_cycles + lines.vector_cycles * pixels * vectors
         yield _option(Choice(bits=target.bits), cycles, lines.filter_words * count)
+    if depth < FEWEST_INTEGER_CHANNELS:
+        return
     # Bytes allow only smaller tiles, which a large one on int16 may beat.
-    for each in (
-        dict.fromkeys([target, floats.with_bits(16)]) if depth >= FEWEST_INTEGER_CHANNELS else ()
-    ):
+    for each in dict.fromkeys([target, floats.with_bits(16)]):
         for tiling in _tilings(op, shape, each):
             words = tiling.scheme.points * (PANEL_HEADER + each.bursts(each.words(depth))) * count
             cycles = tiling_cycles(tiling, depth, shape.c, each)

@@ -96,10 +96,14 @@ class Tape:
         used = [unit_of(kind, TARGETS[name]) for kind, _, name in self._kernels]
         return [*used, unit_of(Run, self._target)]
 
-    def _launch(self, threads: int, buffers: int) -> _Launch:
+    def _link(self) -> None:
         library.require(self.units)
         for (kind, variant, name), (_, _, places) in self._kernels.items():
             self._arrays[0][places] = _address(kind, variant, TARGETS[name])
+
+    def _launch(self, threads: int, buffers: int) -> _Launch:
+        if not self._launches:
+            self._link()
         at, steps = WordPtr.slot(_OWN_ADDRESS), len(self.task_counts)
         scratch, stride = at + (_BUFFERS + buffers), steps + _LINE
         begun, done, claimed = (scratch + (threads + n * _LINE) for n in (1, 2, 3))

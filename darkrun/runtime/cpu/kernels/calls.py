@@ -90,7 +90,7 @@ class MultiplyRows(NamedTuple):
     weights: FloatPtr  # From ``QuantizePanel``.
     depth: int  # In words, which make whole bursts.
     bias: FloatPtr
-    gated: int = 0  # Whether the function is the table's, where a CPU has those. Else it rectifies.
+    gated: int = 0  # Whether the function is the table's, and not the rectifier.
     table: FloatPtr = FloatPtr(0)
     slope: float = 1
     addend: FloatPtr = FloatPtr(0)

@@ -22,7 +22,7 @@ def tile_ending(most: int, vectors: int) -> Callable[..., None]:
         cells = stack_floats(tile)
         store_rows(cells, panel, sums, rows)
         table = read_table(pinned(m.table))
-        for row in range(pinned(rows + 0)):
+        for row in range(pinned(rows + 0)):  # LLVM must not know the count, or it unrolls.
             v = gated(load_block(cells + row * panel, 0, 1, vectors), table)
             if m.addend_pixel:
                 v = v + load_block(addend + row * m.addend_pixel, 0, 1, vectors)

@@ -7,7 +7,6 @@ A short sum starts from the bits of ``ROUNDER``. Those bits are then both an int
 are added to, and the float ``ROUNDER + sum``, so that nothing needs converting.
 """
 
-
 from darkrun.runtime.cpu.kernels.calls import MOST_RUNS, PANEL_HEADER, ROW_HEADER, MultiplyLines
 from darkrun.runtime.cpu.kernels.endings import tile_ending
 from darkrun.runtime.cpu.kernels.functions import ROUNDER
@@ -33,8 +32,9 @@ BURST, BYTES = TARGET.burst, TARGET.bits == 8
 TWICE_THE_RUNS = 2 * MOST_RUNS
 SMALLEST_RATIO = 1e-20  # It leaves nothing of any sum, and is no denormal.
 
-# The runs under one line of output: their count, the offsets of each one's inputs and weights,
-# and each one's ratio of steps to the next, with what a short sum must then have added.
+# The runs under one line of output: their count, then two arrays with a pair for each run. One has
+# the offsets of its inputs and its weights. The other has its step over the next one's, and what a
+# short sum must then have added; the last run has just its step.
 Runs = tuple[int, WordPtr, FloatPtr]
 Job = tuple[MultiplyLines, Runs, FloatPtr, int, int, int]  # Then the scales, line, phase and pace.
 

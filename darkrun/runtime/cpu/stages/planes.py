@@ -64,9 +64,9 @@ class HeadToPlanes(ToPlanes):
         self._columns = spare, scale, shift = allocate(3, self.target.padded(self.channels))
         spare[list(self.spare)], scale[:] = 1, 1
         if self.affine:
-            scale[: self.channels] = without_denormals(
-                self.affine.raw.ravel() * np.float32(self.affine.scale)
-            )
+            with np.errstate(over="ignore"):  # Rounded as ``fold_into`` would.
+                weights = self.affine.raw.ravel() * np.float32(self.affine.scale)
+            scale[: self.channels] = without_denormals(weights)
             shift[: self.channels] = self.affine.bias
 
     def calls(self, box: Box) -> Iterator[Call]:
