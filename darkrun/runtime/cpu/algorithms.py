@@ -174,6 +174,7 @@ def _integer_options(
         yield _option(Choice(bits=target.bits), pixels * each_pixel, (PANEL_HEADER + words) * count)
     elif (lines := Lines(source, op.window, target)).runs <= MOST_RUNS:
         cycles = lines.quantizing_cycles + lines.vector_cycles * pixels * vectors
+        cycles *= costs.BYTE_LINES if target.bits == 8 else 1
         yield _option(Choice(bits=target.bits), cycles, lines.filter_words * count)
     if depth < FEWEST_INTEGER_CHANNELS:
         return

@@ -40,12 +40,13 @@ STRAGGLE = 0.05  # The share of a task by which threads finish apart.
 STORE = 1.5  # For each vector of a convolution's output.
 EXPAND = 4  # For each vector of weights that is transformed at run time.
 TRANSFORM = 4  # For each vector of each of Winograd's points.
-QUANTIZE = 4  # For each vector of floats that become integers.
+QUANTIZE = 3  # For each vector of floats that become integers.
 QUANTIZE_ROW = 8  # To find the scale of a pixel.
 QUANTIZE_POINT = 2  # To find the scale of a tile's point.
 DEQUANTIZE = 4.5  # For each vector of integer sums that become a layer's output.
 GATE = 8  # For each vector that is activated from a table.
-RESCALE = 2  # For each vector of integer sums that change their scale.
+RESCALE = 1.5  # For each vector of integer sums that change their scale.
+BYTE_LINES = 0.85  # Narrow lines in int8 take this share of what their count would mean elsewhere.
 
 
 def overlapped(computing: float, fetching: float) -> float:
