@@ -19,6 +19,8 @@ from darkrun.runtime.program.primitives import Activate, BinaryConv, Conv, Input
 from darkrun.runtime.program.program import Node, Program, Tensor
 from darkrun.support.values import keyword_value
 
+DEEPEST_1X1_LINES, SHORTEST_1X1_LINES = 128, 40  # In channels, and in pixels.
+
 
 @keyword_value
 class Convolution(Fused):
@@ -26,15 +28,10 @@ class Convolution(Fused):
     shape: Shape  # Before any pooling.
     stem: bool  # Whether it reads the caller's planes as they are.
     choice: Choice
+    in_lines: bool  # Whether it is direct on integers, with one scale for each line of its input.
     balanced: Balanced | None
     target: Target
     precision: str
-
-    @property
-    def in_lines(self) -> bool:
-        """Whether it is direct, and reads a narrow copy of its input."""
-        direct = not (self.stem or self.choice.scheme)
-        return direct and self.choice.bits < 32 and self.op.window.taps > 1
 
     @property
     def function(self) -> str:
@@ -54,6 +51,7 @@ def find_convolutions(
 ) -> list[Convolution]:
     matcher, choices = Matcher(program, results), choose_algorithms(program, target, precision)
     balancer, found = Balancer(program), []
+    activated = _activated(program)
     for tensor in matcher.order:
         node, choice = program[tensor], choices.get(tensor, Choice())
         if isinstance(node.op, Conv | BinaryConv):
@@ -68,6 +66,7 @@ def find_convolutions(
                 shape=node.shape,
                 stem=stem,
                 choice=choice,
+                in_lines=not stem and _takes_lines(node, choice, target, tensor in activated),
                 balanced=balanced,
                 target=target.with_bits(choice.bits),
                 precision=precision,
@@ -79,19 +78,42 @@ def find_convolutions(
     return found
 
 
+def _activated(program: Program) -> set[Tensor]:
+    """Tensors that their own layer rectifies, or nearly so, whichever results are wanted."""
+    return {
+        inputs[0]
+        for op, inputs, _, layer in program.nodes
+        if isinstance(op, Activate) and op.function in ("rectify", "mish", "swish")
+        if program[inputs[0]].layer == layer
+    }
+
+
+def _takes_lines(node: Node, choice: Choice, target: Target, activated: bool) -> bool:
+    """A 1×1 layer can have a scale for each pixel instead, which rounds less.
+
+    That is slow for a large, shallow layer with quick products. Bottlenecks and heads, which are
+    not ``activated``, keep it all the same.
+    """
+    if not isinstance(node.op, Conv) or choice.scheme or choice.bits == 32:
+        return False
+    shallow = node.op.filters.terms <= DEEPEST_1X1_LINES and node.shape.w >= SHORTEST_1X1_LINES
+    quick = target.with_bits(choice.bits).has_dot
+    return node.op.window.taps > 1 or (shallow and quick and activated)
+
+
 def _fits_the_store(conv: Convolution) -> bool:
     op, scheme = conv.op, conv.choice.scheme
     if conv.affine is not None or conv.last_activation:
         return False
     # Computed, mish is quicker in a pass of its own than on a direct layer's few sums.
     tabulated = conv.choice.bits < 32 and bool(conv.table)
-    smooth = scheme is not None or (tabulated and not (conv.stem or conv.pooled))
+    smooth = scheme is not None or (tabulated and not conv.stem)
     if conv.activation and not _stores_through(conv.activation, smooth):
         return False
     if conv.addend is not None:
         return isinstance(op, Conv) and not (conv.stem or op.depthwise)
-    if conv.pooled and (conv.in_lines or (conv.stem and op.window.stride == (1, 1))):
-        return conv.shape.h % 2 == conv.shape.w % 2 == 0
+    if conv.pooled and conv.stem:
+        return op.window.stride == (1, 1) and conv.shape.h % 2 == conv.shape.w % 2 == 0
     return not conv.pooled or (scheme is not None and scheme.side % 2 == 0)
 
 

@@ -66,7 +66,7 @@ def _needs_objectness(head: Head) -> bool:
 def _mixes_channels_only(conv: Convolution) -> bool:
     op = conv.op
     dense = isinstance(op, Conv) and op.groups == 1
-    return dense and op.window == SAME_PIXEL and conv.addend is None
+    return dense and op.window == SAME_PIXEL and conv.addend is None and not conv.in_lines
 
 
 def _keeps_apart(op: Op, objectness: list[int]) -> bool:

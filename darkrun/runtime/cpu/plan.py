@@ -102,11 +102,15 @@ def _add_in_place(steps: Sequence[Step]) -> None:
         used = [value.root() for value in step.values]
         for stage in step.stages:
             out, addend = stage.output, stage.other
-            if addend and stage.may_overwrite_other and out in used and out.address is None:
+            if addend and stage.may_overwrite_other and out.root() in used:
                 whole = addend.root()
                 dies = last_steps[whole] is step and used.count(whole) == 1
                 fits = (whole.shape, whole.pixel) == (out.shape, out.pixel)
-                if dies and fits and whole.address is None:
+                if not (dies and fits and whole.address is out.root().address is None):
+                    continue
+                if out.parent:  # It has its place in a route, so the addend goes there.
+                    whole.move_into(out, 0)
+                else:
                     last_steps[whole] = last_steps[out]
                     out.move_into(whole, 0)
 

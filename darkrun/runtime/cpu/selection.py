@@ -13,12 +13,13 @@ from darkrun.runtime.cpu.gates import gate_table
 from darkrun.runtime.cpu.heads import SparseHead, find_sparse_heads, only
 from darkrun.runtime.cpu.kernels import calls
 from darkrun.runtime.cpu.memory import Value, lengthened, staggered
+from darkrun.runtime.cpu.merging import merged
 from darkrun.runtime.cpu.omissions import read_as_signs, routes_only_pooled
 from darkrun.runtime.cpu.stages import binary, direct, integer, moving, pointwise, pooling, stem
 from darkrun.runtime.cpu.stages.base import SAME_PIXEL, Gate, Stage, rows_read
 from darkrun.runtime.cpu.stages.half_transformed import HalfTransformedWinograd
 from darkrun.runtime.cpu.stages.lines import IntegerLines, Lines, QuantizeLines
-from darkrun.runtime.cpu.stages.planes import FromPlanes, ToPlanes, with_heads_merged
+from darkrun.runtime.cpu.stages.planes import FromPlanes, ToPlanes
 from darkrun.runtime.cpu.stages.winograd import Winograd
 from darkrun.runtime.native.abi import FIRST_FREE_SLOT, NULL, FloatPtr
 from darkrun.runtime.native.target import Target
@@ -51,7 +52,7 @@ class Selection:
         self.screens_input = False  # Whether a first layer looks through the whole first input.
         self._values: dict[Tensor, Value] = {}
         self._signs: dict[Value, Value] = {}
-        self._rows: dict[tuple[Value, Window], Value] = {}
+        self._quantized: dict[tuple[Value, Window | Lines], Value] = {}
         self._constant_bytes = 0
         self._layers = range(0)
         self._slots = count(ARENA + 1)
@@ -72,7 +73,7 @@ class Selection:
                 self._outputs[tensor].append(self._planes(tensor))
                 self.shapes.append(program[tensor].shape)
         self._select(results, convolutions)
-        self.stages = with_heads_merged(self.stages)
+        self.stages = merged(self.stages)
 
     def _planes(self, tensor: Tensor) -> Value:
         shape = self.program[tensor].shape
@@ -176,7 +177,7 @@ class Selection:
             return self._add(integer.IntegerWinograd if bits < 32 else in_floats, x, shape, **own)
         if conv.in_lines:
             lines = own["lines"] = Lines(x.shape, op.window, conv.target)
-            x = self._add(QuantizeLines, x, lines.narrow_copy(), lines=lines, target=conv.target)
+            x = self._narrow_copy(x, lines)
             return self._add(IntegerLines, x, shape, **own)
         if bits < 32:
             rows = self._rows_of(x, op.window, conv.target)
@@ -189,11 +190,17 @@ class Selection:
         return self._add(direct.Direct, x, shape, **own, groups=op.groups)
 
     def _rows_of(self, x: Value, window: Window, target: Target) -> Value:
-        if (x, window) not in self._rows:
+        if (x, window) not in self._quantized:
             rows = integer.quantized(x.shape, window, target)
             stage = integer.QuantizePixels
-            self._rows[x, window] = self._add(stage, x, rows, window=window, target=target)
-        return self._rows[x, window]
+            self._quantized[x, window] = self._add(stage, x, rows, window=window, target=target)
+        return self._quantized[x, window]
+
+    def _narrow_copy(self, x: Value, lines: Lines) -> Value:
+        if (x, lines) not in self._quantized:
+            own: dict[str, Any] = {"lines": lines, "target": lines.target}
+            self._quantized[x, lines] = self._add(QuantizeLines, x, lines.narrow_copy(), **own)
+        return self._quantized[x, lines]
 
     def _signs_of(self, x: Value) -> Value:
         if x.type != "sign" and x not in self._signs:

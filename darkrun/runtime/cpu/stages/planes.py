@@ -1,6 +1,5 @@
 """Stages that read or write the caller's NCHW arrays."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,9 +9,7 @@ from darkrun.model.shape import Window
 from darkrun.runtime.cpu.kernels.calls import Transpose, TransposeHead
 from darkrun.runtime.cpu.memory import allocate
 from darkrun.runtime.cpu.packing import Packer, without_denormals
-from darkrun.runtime.cpu.stages.base import SAME_PIXEL, Box, Stage
-from darkrun.runtime.cpu.stages.direct import Depthwise
-from darkrun.runtime.cpu.stages.pointwise import Activation
+from darkrun.runtime.cpu.stages.base import Box, Stage
 from darkrun.runtime.native.abi import Call, FloatPtr
 from darkrun.runtime.program.filters import Filters
 
@@ -72,32 +69,3 @@ class HeadToPlanes(ToPlanes):
     def calls(self, box: Box) -> Iterator[Call]:
         columns = (FloatPtr.to(each) + box.channels.start for each in self._columns)
         yield Call(TransposeHead(*next(super().calls(box)).arguments, *columns))
-
-
-def with_heads_merged(stages: list[Stage]) -> list[Stage]:
-    """A head's last stages become one, where nothing else reads what lies between them."""
-    reads, merged = Counter(x for stage in stages for x in stage.inputs), list[Stage]()
-
-    def only_feeds(back: int, reader: Stage) -> Stage | None:
-        x = reader.source
-        alone = len(merged) >= back and reads[x] == 1 and not x.shared
-        return merged[-back] if alone and merged[-back].output is x else None
-
-    for stage in stages:
-        if isinstance(stage, ToPlanes):
-            first, affine = only_feeds(1, stage), None
-            if isinstance(first, Depthwise) and (first.window, first.slope) == (SAME_PIXEL, 1):
-                affine = first.filters
-                first = only_feeds(2, first)
-            if isinstance(first, Activation) and first.op.function == "logistic":
-                del merged[-2 if affine else -1 :]
-                stage = HeadToPlanes(
-                    target=stage.target,
-                    layers=range(first.layers.start, stage.layers.stop),
-                    source=first.source,
-                    output=stage.output,
-                    spare=first.op.spare,
-                    affine=affine,
-                )
-        merged.append(stage)
-    return merged
