@@ -150,6 +150,25 @@ def load(builder: Any, pointer: Any) -> Any:
     return emit_load(builder, pointer, 0, 1, 1)
 
 
+def emit_within(builder: Any, start: Any, length: Any) -> Any:
+    """For each lane, whether ``0 <= start + lane < length``."""
+
+    def each_lane(number: Any) -> Any:
+        first = builder.insert_element(INTS(ir.Undefined), builder.trunc(word(number), INT), INT(0))
+        return builder.shuffle_vector(first, first, INTS(None))
+
+    places = builder.add(each_lane(start), INTS(list(range(LANES))))
+    return builder.icmp_unsigned("<", places, each_lane(length))
+
+
+@instruction(lambda *_: BlockType(1, 1))
+def load_within(builder: Any, pointer: Any, start: Any, length: Any) -> Any:
+    """The vector at ``pointer + start``, with zeros for what lies outside ``length`` floats."""
+    name, held = f"llvm.masked.load.v{LANES}f32.p0", emit_within(builder, start, length)
+    at = _vector_at(builder, builder.gep(pointer, [start]), 0)
+    return pack(builder, [[call_llvm(builder, name, FLOATS, at, INT(4), held, FLOATS(None))]])
+
+
 @instruction(lambda pointer, stride, rows, columns: _sized(rows, columns))
 def load_block(builder: Any, pointer: Any, stride: Any, rows: int, columns: int) -> Any:
     """Rows ``stride`` floats apart, each of ``columns`` adjacent vectors."""

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import darkrun
 from darkrun.runtime.backend import Backend
+from darkrun.runtime.native.target import current
 from darkrun.runtime.placement import Placement
 from tests import cfgs
 from tests.guards import guarding
@@ -82,6 +83,12 @@ def test_pjreddies_region(softmax):
 @pytest.mark.parametrize("kind", WHOLE)
 def test_other_heads_stay_whole(kind):
     compare(WHOLE[kind], [False])
+
+
+def test_a_head_that_reads_narrow_lines_stays_whole(integers_wherever_allowed):
+    """Such a kernel cannot be run for single pixels."""
+    layers = f"[upsample] {last(more='size=1 activation=leaky')} [yolo] {ANCHORS}"
+    compare(layers, [not current().with_bits(8).has_dot], "int8")
 
 
 def test_heads_that_other_layers_read_stay_whole():

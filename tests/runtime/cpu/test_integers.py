@@ -25,7 +25,7 @@ from darkrun.runtime.cpu.stages.integer import (
     rounding_room,
     row_words,
 )
-from darkrun.runtime.cpu.stages.lines import Lines
+from darkrun.runtime.cpu.stages.lines import IntegerLines, Lines
 from darkrun.runtime.native.abi import NULL, FloatPtr
 from darkrun.runtime.native.tape import call
 from darkrun.runtime.program import primitives as ops
@@ -344,6 +344,18 @@ def test_direct_layers(check, narrow, monkeypatch):
         using="quantize",
         tolerance=tolerance(choice),
     )
+
+
+@pytest.mark.parametrize("each", [window(1), window(1, 2, 1)], ids=["plain", "strided"])
+def test_large_shallow_layers_take_lines_whatever_is_wanted(check, narrow, each, monkeypatch, rng):
+    force(monkeypatch, choice := Choice(bits=narrow.bits))
+    shape, conv = (40, 6, 84), ops.Conv(filters(50, 40, 1), each)
+    plan = check(shape, conv, LEAKY, using="quantize", tolerance=tolerance(choice))
+    kinds = {type(stage) for step in plan.steps for stage in step.stages}
+    assert (IntegerLines in kinds) == narrow.has_dot
+    p, y = row_of(shape, conv, LEAKY)
+    x = rng.standard_normal((1, *shape), "f")
+    assert_array_equal(plan(x)[0], Backend().compile(p, [y, y - 1])(x)[0])
 
 
 def test_a_pruned_layer_of_few_channels_is_read_whole(target, guards, rng):

@@ -202,3 +202,5 @@ def test_a_large_route_that_is_read_at_once_is_never_stored(monkeypatch):
 def test_shortcuts_overwrite_their_addends():
     added = [s for s in stages_of(plan_of(network("yolov3", size=160, threads=2))) if s.other]
     assert sum(stage.output.root() is stage.other.root() for stage in added) > len(added) / 2
+    before_routes = [stage for stage in added if stage.layers.stop - 1 in (36, 61)]
+    assert [stage.output.overlaps(stage.other) for stage in before_routes] == [True, True]

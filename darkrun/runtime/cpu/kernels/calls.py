@@ -327,7 +327,7 @@ class Stem(NamedTuple):
     pooled: int  # Only at stride 1.
     levels: int
     line: int  # Whole vectors that hold a padded row, and what a tile reads.
-    room: FloatPtr  # For two lines, and eight more for each plane.
+    room: FloatPtr  # For two lines, and four more for each plane.
     alarm: FloatPtr  # Set to 1 if those rows may hold a NaN or an infinity.
 
 

@@ -8,7 +8,7 @@ from numba import types
 from darkrun.runtime.cpu.kernels.register_tiles import emit_steps
 from darkrun.runtime.native.entry import TARGET
 from darkrun.runtime.native.intrinsics import call_llvm, instruction, word
-from darkrun.runtime.native.simd import FLOATS, INTS, LANES, lanewise, pack, unpack
+from darkrun.runtime.native.simd import FLOATS, INTS, LANES, emit_fenced, lanewise, pack, unpack
 
 BITS, PER_WORD, INPUT_OFFSET = TARGET.bits, TARGET.per_word, TARGET.input_offset
 
@@ -118,6 +118,14 @@ def push_factor(builder: Any, factors: Any, rounded: Any) -> Any:
     kept = builder.lshr(builder.bitcast(factors, INTS), INTS([BITS % 32] * LANES))
     new = builder.shl(builder.bitcast(rounded, INTS), INTS([32 - BITS] * LANES))
     return builder.bitcast(builder.or_(kept, new), FLOATS)
+
+
+@lanewise
+def paired(builder: Any, first: Any, second: Any) -> Any:
+    """The low halves of both. LLVM would else make it one slow shuffle."""
+    lower = builder.and_(builder.bitcast(first, INTS), INTS([0xFFFF] * LANES))
+    upper = builder.shl(builder.bitcast(second, INTS), INTS([16] * LANES))
+    return builder.bitcast(builder.or_(lower, emit_fenced(builder, upper)), FLOATS)
 
 
 @instruction(lambda *_: types.none)

@@ -6,10 +6,17 @@ the step, and so reaches every sum that its row is in.
 
 from typing import Any
 
-from llvmlite import ir
-
 from darkrun.runtime.native.intrinsics import instruction
-from darkrun.runtime.native.simd import FLOATS, INT, INTS, LANES, BlockType, lanewise, pack, unpack
+from darkrun.runtime.native.simd import (
+    FLOATS,
+    INTS,
+    LANES,
+    BlockType,
+    emit_within,
+    lanewise,
+    pack,
+    unpack,
+)
 
 SMALLEST_STEP = 1e-37  # Its inverse is finite.
 
@@ -74,9 +81,7 @@ def fold(builder: Any, column: Any) -> Any:
 @instruction(lambda column, count: column)
 def first_lanes(builder: Any, column: Any, count: Any) -> Any:
     """With zeros in place of the padding lanes' junk."""
-    counts = builder.insert_element(INTS(ir.Undefined), builder.trunc(count, INT), INT(0))
-    counts = builder.shuffle_vector(counts, counts, INTS(None))
-    held = builder.icmp_signed("<", INTS(list(range(LANES))), counts)
+    held = emit_within(builder, 0, count)
     return pack(
         builder, [[builder.select(held, v, FLOATS(None))] for (v,) in unpack(builder, column)]
     )

@@ -9,9 +9,9 @@ from typing import Any
 from numba import types
 
 from darkrun.runtime.cpu.kernels.calls import PANEL_HEADER, STEM_SUMS, Stem
-from darkrun.runtime.cpu.kernels.functions import ROUNDER
-from darkrun.runtime.cpu.kernels.integers import as_float, emit_dot, minus, plus, push_factor
+from darkrun.runtime.cpu.kernels.integers import as_float, emit_dot, minus, plus
 from darkrun.runtime.cpu.kernels.quantizing import SMALLEST_STEP, fold, highest
+from darkrun.runtime.cpu.kernels.stem_input import gather_rows, measure_rows, quantize_rows
 from darkrun.runtime.native.abi import FloatPtr
 from darkrun.runtime.native.entry import TARGET, inline, kernel
 from darkrun.runtime.native.intrinsics import instruction, pinned, word
@@ -24,7 +24,6 @@ from darkrun.runtime.native.simd import (
     emit_store,
     fma,
     full,
-    load,
     load_block,
     magnitude,
     maximum,
@@ -35,76 +34,9 @@ from darkrun.runtime.native.simd import (
 )
 
 INTEGERS = TARGET.bits < 32
-PER_WORD = TARGET.per_word
+PER_WORD, FOUR_VECTORS = TARGET.per_word, 4 * LANES
 
 Form = tuple[int, bool]  # The stride and pooling. Constants give each case a loop of its own.
-
-
-@inline
-def gather_rows(s: Stem, top: int, pooled: bool, out: FloatPtr) -> Block:
-    """Copy the rows under one row of output, and give the largest size in each lane.
-
-    For pooling, four become Winograd's points, in the order 1, −1, 0, ∞.
-    """
-    largest, row = full(0, 1, 1), s.planes * s.line
-    for plane in range(s.planes):
-        xa, xb = row_at(s, plane, top), row_at(s, plane, top + 1)
-        xc, xd = row_at(s, plane, top + 2), row_at(s, plane, top + 3)
-        for i in range(0, s.width, LANES):
-            if i + LANES <= s.width:
-                a, b, c = load(xa + i), load(xb + i), load(xc + i)
-                d = load(xd + i) if pooled else a
-            else:
-                a, b, c = load_end(s, xa, i), load_end(s, xb, i), load_end(s, xc, i)
-                d = load_end(s, xd, i) if pooled else a
-            there = pinned(out + (plane * s.line + i))
-            if pooled:
-                a, b, c, d = b + c, c - b, a - c, d - b
-                store(there + 3 * row, d)
-            store(there, a)
-            store(there + row, b)
-            store(there + 2 * row, c)
-            sizes = highest(
-                highest(magnitude(a), magnitude(d)), highest(magnitude(b), magnitude(c))
-            )
-            largest = highest(largest, sizes)
-    return largest
-
-
-@inline
-def row_at(s: Stem, plane: int, row: int) -> FloatPtr:
-    return s.x + (plane * s.height + row) * s.width if 0 <= row < s.height else s.room
-
-
-@inline
-def load_end(s: Stem, x: FloatPtr, start: int) -> Block:
-    """With zeros past the end of the row."""
-    lanes = stack_floats(LANES)
-    for lane in range(LANES):
-        lanes[lane] = x[start + lane] if start + lane < s.width else 0
-    return load(lanes)
-
-
-@inline
-def quantize_lines(
-    s: Stem, x: FloatPtr, largest: Block, groups: int, lines: int, out: FloatPtr
-) -> Block:
-    """Write each group's lines as lines of pairs, and give their step.
-
-    A last, odd line is paired with itself, one pixel on.
-    """
-    step = maximum(SMALLEST_STEP, fold(full(largest, LANES, 1)) / s.levels)
-    inverse = 1 / step
-    for group in range(groups):
-        for line in range(0, lines, 2):
-            a, i = x + (group * lines + line) * s.line, 0
-            b = a + (s.line if line + 1 < lines else 1)
-            while i < s.line:
-                pair = push_factor(full(0, 1, 1), fma(load(a + i), inverse, ROUNDER))
-                store(out + i, push_factor(pair, fma(load(b + i), inverse, ROUNDER)))
-                i += LANES
-            out = out + s.line
-    return step
 
 
 @instruction(lambda *_: types.none)
@@ -221,18 +153,21 @@ def define(vectors: int) -> None:
 
     @inline
     def convolve(s: Stem, form: Form) -> None:
-        (stride, pooled), row = form, s.planes * s.line
-        rows, pairs = s.room + (s.line + -s.left % LANES), s.room + (2 * s.line + 4 * row)
-        down, junk = 2 if pooled else stride, full(0, 1, 1)
-        for i in range(0, 2 * s.line + 4 * row, LANES):
+        (stride, pooled), sizes = form, stack_floats(FOUR_VECTORS)
+        x = s.room + (s.line if INTEGERS else s.line + -s.left % LANES)
+        down, junk, count = 2 if pooled else stride, full(0, 1, 1), 3 + pooled
+        for i in range(0, s.line if INTEGERS else (2 + 4 * s.planes) * s.line, LANES):
             store(s.room + i, 0)
         for line in range(s.lines):
-            x, unit, top = rows, full(1, 1, 1), s.top + line * down
-            largest = gather_rows(s, top, pooled, rows + s.left)
-            junk = fma(largest, 0, junk)  # Any finite number times zero is zero.
+            unit, top = full(1, 1, 1), s.top + line * down
             if INTEGERS:
-                groups, lines = (4, s.planes) if pooled else (1, 3 * s.planes)
-                x, unit = pairs, quantize_lines(s, rows, largest, groups, lines, pairs)
+                largest = measure_rows(s, top, count - down if line else 0, count, sizes)
+                per_level = (1 + pooled) / s.levels  # A point is the sum of two rows.
+                unit = maximum(SMALLEST_STEP, fold(full(largest, LANES, 1)) * per_level)
+                quantize_rows(s, top, pooled, 1 / unit, x)
+            else:
+                largest = gather_rows(s, top, pooled, x + s.left)
+            junk = fma(largest, 0, junk)  # Any finite number times zero is zero.
             ahead = s.x + (top + 3 + pooled) * s.width
             for index in range(s.panels):
                 convolve_row(s, form, x, unit, s.out + line * s.out_line, index, ahead)

@@ -61,7 +61,7 @@ class Stem(Filtering):
         return whole_lines(max(width, 2 * calls.STEM_SUMS + 1))
 
     def room(self, rows: int) -> int:
-        return (2 + 8 * self.source.shape.c) * self._line
+        return (2 + 4 * self.source.shape.c) * self._line
 
     def _terms(self) -> Floats:
         """The weights as [group][line][column][filter]."""
