@@ -38,6 +38,8 @@ DEEPEST_6X6 = 512
 FEWEST_INTEGER_CHANNELS = 16
 # Narrow lines are cheap to make, and so serve fewer inputs, though never just an image's planes.
 FEWEST_IN_LINES = 5
+# Winograd's fewest inputs, by bits. Below 32, narrow lines of bytes are as quick and round less.
+FEWEST_IN_TILES = {16: FEWEST_INTEGER_CHANNELS, 8: 32}
 # Winograd rounds the most on bytes that are added in 16 bits. At stride 1, that repays only layers
 # with at least this many 3×3 kernels, whose weights in int16 would not stay in the cache.
 FEWEST_COARSE_KERNELS = 256 * 256
@@ -176,11 +178,9 @@ def _integer_options(
         cycles = lines.quantizing_cycles + lines.vector_cycles * pixels * vectors
         cycles *= costs.BYTE_LINES if target.bits == 8 else 1
         yield _option(Choice(bits=target.bits), cycles, lines.filter_words * count)
-    if depth < FEWEST_INTEGER_CHANNELS:
-        return
     # Bytes allow only smaller tiles, which a large one on int16 may beat.
     for each in dict.fromkeys([target, floats.with_bits(16)]):
-        for tiling in _tilings(op, shape, each):
+        for tiling in _tilings(op, shape, each) if depth >= FEWEST_IN_TILES[each.bits] else ():
             words = tiling.scheme.points * (PANEL_HEADER + each.bursts(each.words(depth))) * count
             cycles = tiling_cycles(tiling, depth, shape.c, each)
             yield _option(Choice(tiling.scheme, bits=each.bits), cycles, words)

@@ -1,5 +1,8 @@
 """What int16 and int8 may cost on trained models, and what holds for any network."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -65,6 +68,24 @@ def test_accuracy_holds(name, data, in_int16, byte_range, shared):
     exact = accuracy("float32")
     assert accuracy("int16") == pytest.approx(exact, abs=in_int16)
     assert accuracy("int8") >= exact - 0.015
+
+
+ON_ANOTHER_CPU = """
+import sys
+from llvmlite import binding
+binding.get_host_cpu_name = lambda: sys.argv[1]
+import darkrun
+for precision in ("float32", "int8"):
+    print(darkrun.load(sys.argv[2], precision=precision).evaluate(sys.argv[3]).map)
+"""
+
+
+@pytest.mark.parametrize("cpu", ["znver4", "znver5"], ids=["half rate", "full rate"])
+def test_accuracy_holds_with_another_cpus_algorithms(cpu, shared):
+    given = cpu, cfg_of(shared, "yolov3-tiny"), shared / "images" / "coco.list"
+    printed = subprocess.check_output([sys.executable, "-c", ON_ANOTHER_CPU, *given])
+    exact, rounded = map(float, printed.split())
+    assert rounded >= exact - 0.015
 
 
 def test_a_deep_trained_network(byte_range, pictures):
