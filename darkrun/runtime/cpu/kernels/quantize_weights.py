@@ -26,7 +26,7 @@ from darkrun.runtime.native.simd import (
 )
 
 TOGETHER = ROUNDED_TOGETHER
-UNLIKE = 0.25  # How much of a pixel's variance its neighbours lack, over how much they share.
+UNLIKE = 0.25  # (1 − r) / r, where neighbouring pixels are taken to have a correlation r of 0.8.
 BURST, IN_SHORTS, CROSSES = TARGET.burst, TARGET.sums_in_shorts, TARGET.can_cross
 # One 16-bit sum takes two neighbours from each word of a burst. Its positive weights, or its
 # negative ones, may add up to this before rounding, which moves each by a level at most.

@@ -79,9 +79,7 @@ def quantize_panel(
     ``factors`` is a matrix with its points and taps, and ``runs`` the kernel's last arguments.
     """
     matrix, points, taps = factors
-    most_total = (
-        0.99 * largest_sum / input_levels(depth, target) - depth
-    )  # Less what rounding adds.
+    most_total = 0.99 * largest_sum / input_levels(depth, target) - depth  # Rounding adds that.
     room, each = x + depth * taps * width, (PANEL_HEADER + target.words(depth)) * width
     levels = target.largest_weight
     if can_cross(target.words(depth), width, target):  # An input plus a weight must fit 16 bits.

@@ -1,4 +1,4 @@
-"""Integer convolutions with several taps, which read a narrow copy of their input.
+"""Direct convolutions on integers that read one narrow copy of their input.
 
 A line of that copy has one scale, and holds the window's padding on either side.
 """
