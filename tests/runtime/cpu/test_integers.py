@@ -358,13 +358,16 @@ def test_large_shallow_layers_take_lines_whatever_is_wanted(check, narrow, each,
     assert_array_equal(plan(x)[0], Backend().compile(p, [y, y - 1])(x)[0])
 
 
-def test_a_pruned_layer_of_few_channels_is_read_whole(target, guards, rng):
+def test_a_pruned_layer_is_read_whole(target, guards, integers_wherever_allowed, rng):
     """Five channels would get half vectors if only floats read them."""
     few, many = (ops.Conv(filters(*each), window(each[2])) for each in [(5, 31, 1), (80, 5, 3)])
     p, y = row_of((31, 40, 43), few, LEAKY, many)
     x = rng.standard_normal((1, 31, 40, 43), "f")
-    got, want = (Backend(precision=each).compile(p, [y])(x)[0] for each in ("int8", "float32"))
-    assert_close(got, want, TOLERANCE[8][0])
+    rounded, exact = (Backend(precision=each).compile(p, [y]) for each in ("int8", "float32"))
+    stages = [stage for step in rounded.steps for stage in step.stages]
+    (quantizing,) = (stage for stage in stages if stage.label == "quantize")
+    assert quantizing.source.pixel >= target.lanes
+    assert_close(rounded(x)[0], exact(x)[0], TOLERANCE[8][0])
 
 
 @pytest.mark.parametrize("function", ["mish", "swish"])
